@@ -1,0 +1,2 @@
+//! Replays a graphwatch trace and explains what went wrong in it.
+#![forbid(unsafe_code)]

@@ -1,0 +1,1 @@
+//! `libgraphwatch.so`: records facts about a program's CUDA driver calls, and judges nothing.

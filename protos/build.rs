@@ -1,0 +1,14 @@
+const SCHEMAS: &[&str] = &["trace.proto"];
+
+/// Rare and large, so kept out of line: every event pays for the size of the largest.
+const BOXED: &[&str] = &[".graphwatch.Event.node"];
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    println!("cargo::rerun-if-changed=schema");
+    let mut config = prost_build::Config::new();
+    for field in BOXED {
+        config.boxed(field);
+    }
+    config.compile_fds(protox::compile(SCHEMAS, ["schema"])?)?;
+    Ok(())
+}

@@ -1,0 +1,24 @@
+//! The trace format: the only thing that the recorder and the analyzer share.
+#![forbid(unsafe_code)]
+
+pub mod frame;
+
+/// The messages of `schema/trace.proto` and its imports.
+pub mod trace {
+    include!(concat!(env!("OUT_DIR"), "/graphwatch.rs"));
+
+    /// `Event::stream` for the legacy default stream.
+    pub const LEGACY_STREAM: u64 = 1;
+    /// `Event::stream` for the calling thread's own default stream.
+    pub const PER_THREAD_STREAM: u64 = 2;
+    /// A kernel parameter up to this size is recorded whole; of a larger one, only the pointers are.
+    pub const SMALL_PARAMETER_BYTES: usize = 64;
+
+    /// Identifies a source file's text, whatever its line ends or byte-order mark.
+    pub fn source_fingerprint(contents: &[u8]) -> u32 {
+        let text = contents.strip_prefix(b"\xef\xbb\xbf").unwrap_or(contents);
+        let mut hasher = crc32fast::Hasher::new();
+        text.split(|byte| matches!(byte, b'\r' | b'\n')).for_each(|line| hasher.update(line));
+        hasher.finalize()
+    }
+}
