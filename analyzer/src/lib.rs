@@ -1,2 +1,4 @@
 //! Replays a graphwatch trace and explains what went wrong in it.
 #![forbid(unsafe_code)]
+
+pub mod input;

@@ -53,7 +53,7 @@ pub enum FrameError {
 pub struct Header {
     pub origin: Origin,
     pub stored_bytes: usize,
-    unpacked_bytes: usize,
+    pub unpacked_bytes: usize,
     codec: u16,
     payload_checksum: u32,
 }

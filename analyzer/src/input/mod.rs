@@ -1,0 +1,116 @@
+//! Reads trace files as a stream of chunks, in bounded memory, whatever state they are in.
+
+mod copies;
+mod decode;
+mod foreign;
+mod frames;
+mod problem;
+mod source;
+
+use std::ops::ControlFlow;
+use std::path::PathBuf;
+
+use graphwatch_protos::frame::Origin;
+use graphwatch_protos::trace::Chunk;
+
+use copies::Copies;
+use frames::Frames;
+pub use problem::{Damage, Harm, InputError, Problem};
+use source::Source;
+
+/// One or more trace files. Every [`read`](Self::read) sees the same bytes, even of a file that is still growing.
+pub struct Traces {
+    sources: Vec<Source>,
+    /// Files without one intact chunk, given beside others that have some.
+    blank: Vec<Damage>,
+    progress: Box<dyn Fn(u64, u64)>,
+}
+
+impl Traces {
+    /// Opens files, gzipped or not, and the traces that lie directly inside folders.
+    pub fn open(paths: &[PathBuf]) -> Result<Self, InputError> {
+        let mut sources = Vec::new();
+        for path in paths {
+            if path.is_dir() {
+                sources.extend(Source::all_in(path)?);
+            } else {
+                sources.push(Source::at(path)?);
+            }
+        }
+        Self::in_time_order(sources)
+    }
+
+    /// A trace held in memory, which messages call `name`.
+    pub fn from_bytes(name: &str, bytes: Vec<u8>) -> Result<Self, InputError> {
+        Self::in_time_order(vec![Source::in_memory(name, bytes)])
+    }
+
+    /// Oldest first, since one process's chunks may be spread over several files.
+    fn in_time_order(candidates: Vec<Source>) -> Result<Self, InputError> {
+        let (mut dated, mut blank) = (Vec::new(), Vec::new());
+        for source in candidates {
+            match start_time(&source) {
+                Ok(time) => dated.push((time, source)),
+                Err(problem @ (Problem::Empty | Problem::NothingIntact)) => blank.push(problem.at(&source.name)),
+                Err(problem) => return Err(problem.at(&source.name)),
+            }
+        }
+        if dated.is_empty() && !blank.is_empty() {
+            return Err(blank.swap_remove(0));
+        }
+        dated.sort_by_key(|(time, _)| *time);
+        Ok(Self {
+            sources: dated.into_iter().map(|(_, source)| source).collect(),
+            blank: blank.into_iter().map(|error| Damage { path: error.path, harm: Harm::NothingIntact }).collect(),
+            progress: Box::new(|_, _| ()),
+        })
+    }
+
+    /// The files that hold chunks, in the order in which they are read.
+    pub fn paths(&self) -> impl Iterator<Item = &PathBuf> {
+        self.sources.iter().map(|source| &source.name)
+    }
+
+    /// Has every later read call `progress` after each chunk, with the bytes done and the bytes in all.
+    pub fn report_progress_to(&mut self, progress: impl Fn(u64, u64) + 'static) {
+        self.progress = Box::new(progress);
+    }
+
+    /// Hands over every intact chunk once, each process's in order, and returns what could not be read.
+    pub fn read(&self, mut on_chunk: impl FnMut(Origin, Chunk)) -> Result<Vec<Damage>, InputError> {
+        let total_bytes = self.sources.iter().map(|source| source.bytes).sum();
+        let mut earlier_bytes = 0;
+        let mut copies = Copies::default();
+        let mut damage = self.blank.clone();
+        for source in &self.sources {
+            copies.start_file();
+            let harms = Frames::of(source).and_then(|frames| {
+                frames.for_each(|header, chunk, bytes_read| {
+                    if copies.is_new(header, chunk.index) {
+                        on_chunk(header.origin, chunk);
+                    }
+                    (self.progress)(earlier_bytes + bytes_read, total_bytes);
+                    ControlFlow::Continue(())
+                })
+            });
+            let harms = harms.map_err(|problem| problem.at(&source.name))?;
+            damage.extend(harms.into_iter().map(|harm| Damage { path: source.name.clone(), harm }));
+            earlier_bytes += source.bytes;
+        }
+        Ok(damage)
+    }
+}
+
+/// The time of a file's first intact chunk, or why it has none.
+fn start_time(source: &Source) -> Result<u64, Problem> {
+    let head = source.head()?;
+    if let Some(problem) = foreign::recognize(&head) {
+        return Err(problem);
+    }
+    let mut time = None;
+    Frames::of(source)?.for_each(|_, chunk, _| {
+        time = Some(chunk.base_time);
+        ControlFlow::Break(())
+    })?;
+    time.ok_or(if foreign::starts_like_a_trace(&head) { Problem::NothingIntact } else { Problem::Foreign })
+}

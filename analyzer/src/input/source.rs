@@ -1,0 +1,145 @@
+//! A file that can be read from its start any number of times.
+
+use std::cell::Cell;
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use flate2::bufread::MultiGzDecoder;
+
+use super::foreign::starts_like_a_trace;
+use super::problem::{InputError, Problem};
+
+const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
+const HEAD_BYTES: u64 = 64 << 10;
+
+pub struct Source {
+    pub name: PathBuf,
+    /// The length when first opened. What is appended later is ignored, so that all passes agree.
+    pub bytes: u64,
+    storage: Storage,
+}
+
+enum Storage {
+    /// Reopened for each pass: a job may leave more files than we may hold open.
+    File,
+    /// A copy of what came through a pipe.
+    Spooled(tempfile::TempPath),
+    Memory(Vec<u8>),
+}
+
+impl Source {
+    pub fn at(path: &Path) -> Result<Self, InputError> {
+        let open = || match fs::metadata(path)? {
+            metadata if metadata.is_file() => Ok((metadata.len(), Storage::File)),
+            _ => spool(File::open(path)?),
+        };
+        let (bytes, storage) = open().map_err(|error| Problem::from(error).at(path))?;
+        Ok(Self { name: path.to_owned(), bytes, storage })
+    }
+
+    pub fn in_memory(name: &str, contents: Vec<u8>) -> Self {
+        Self { name: name.into(), bytes: contents.len() as u64, storage: Storage::Memory(contents) }
+    }
+
+    /// The files in `folder` that are named or begin like a trace. Logs and timelines usually lie beside them.
+    pub fn all_in(folder: &Path) -> Result<Vec<Self>, InputError> {
+        let list = || fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>();
+        let mut paths = list().map_err(|error| Problem::from(error).at(folder))?;
+        paths.retain(|path| path.is_file());
+        paths.sort();
+        let sources: Vec<_> =
+            paths.iter().filter_map(|path| Self::at(path).ok()).filter(Self::may_be_a_trace).collect();
+        if sources.is_empty() { Err(Problem::NoTracesInFolder.at(folder)) } else { Ok(sources) }
+    }
+
+    fn may_be_a_trace(&self) -> bool {
+        let name = self.name.to_string_lossy();
+        let named_like_one = name.ends_with(".pb") || name.ends_with(".pb.gz");
+        if self.head().is_ok_and(|head| starts_like_a_trace(&head)) {
+            return true;
+        }
+        // A trace with a damaged beginning must not go unmentioned, but other programs write .pb files too.
+        named_like_one && !matches!(super::start_time(self), Err(Problem::Foreign | Problem::Perfetto))
+    }
+
+    /// The first bytes of the contents.
+    pub fn head(&self) -> Result<Vec<u8>, Problem> {
+        let mut head = Vec::new();
+        let mut contents = self.contents()?;
+        contents.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
+        match head.is_empty() {
+            true if contents.broken_gzip => Err(Problem::NothingIntact),
+            true => Err(Problem::Empty),
+            false => Ok(head),
+        }
+    }
+
+    pub fn contents(&self) -> io::Result<Contents<'_>> {
+        let stored: Box<dyn Read> = match &self.storage {
+            Storage::File => Box::new(File::open(&self.name)?),
+            Storage::Spooled(path) => Box::new(File::open(path)?),
+            Storage::Memory(contents) => Box::new(contents.as_slice()),
+        };
+        let stored_bytes = Rc::default();
+        let mut stored = BufReader::new(Counting { inner: stored.take(self.bytes), bytes: Rc::clone(&stored_bytes) });
+        let gzip = stored.fill_buf()?.starts_with(GZIP_MAGIC);
+        let stream: Box<dyn Read> = if gzip { Box::new(MultiGzDecoder::new(stored)) } else { Box::new(stored) };
+        Ok(Contents { stream, stored_bytes, broken_gzip: false })
+    }
+}
+
+/// Of a stream that is no trace, which may be endless, only the head is kept.
+fn spool(mut stream: File) -> io::Result<(u64, Storage)> {
+    let mut head = Vec::new();
+    Read::by_ref(&mut stream).take(HEAD_BYTES).read_to_end(&mut head)?;
+    let mut copy = tempfile::NamedTempFile::new()?;
+    copy.write_all(&head)?;
+    let wanted = head.starts_with(GZIP_MAGIC) || starts_like_a_trace(&head);
+    let rest = if wanted { io::copy(&mut stream, &mut copy)? } else { 0 };
+    Ok((head.len() as u64 + rest, Storage::Spooled(copy.into_temp_path())))
+}
+
+/// A source's bytes with any gzip undone. Where the gzip stream breaks, they end.
+pub struct Contents<'a> {
+    stream: Box<dyn Read + 'a>,
+    stored_bytes: Rc<Cell<u64>>,
+    pub broken_gzip: bool,
+}
+
+impl Contents<'_> {
+    /// How much of the file has been read, as it is stored.
+    pub fn stored_bytes(&self) -> u64 {
+        self.stored_bytes.get()
+    }
+}
+
+impl Read for Contents<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.broken_gzip {
+            return Ok(0);
+        }
+        match self.stream.read(buffer) {
+            // Every error that is not the operating system's is the decoder's.
+            Err(error) if error.raw_os_error().is_none() => {
+                self.broken_gzip = true;
+                Ok(0)
+            }
+            result => result,
+        }
+    }
+}
+
+struct Counting<R> {
+    inner: R,
+    bytes: Rc<Cell<u64>>,
+}
+
+impl<R: Read> Read for Counting<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let bytes = self.inner.read(buffer)?;
+        self.bytes.set(self.bytes.get() + bytes as u64);
+        Ok(bytes)
+    }
+}
