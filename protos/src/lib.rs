@@ -1,6 +1,7 @@
 //! The trace format: the only thing that the recorder and the analyzer share.
 #![forbid(unsafe_code)]
 
+pub mod compilers;
 pub mod frame;
 
 /// The messages of `schema/trace.proto` and its imports.
