@@ -1,4 +1,4 @@
-const SCHEMAS: &[&str] = &["trace.proto"];
+const SCHEMAS: &[&str] = &["trace.proto", "perfetto.proto"];
 
 /// Rare and large, so kept out of line: every event pays for the size of the largest.
 const BOXED: &[&str] = &[".graphwatch.Event.node"];

@@ -4,6 +4,11 @@
 pub mod compilers;
 pub mod frame;
 
+/// The messages of `schema/perfetto.proto`.
+pub mod perfetto {
+    include!(concat!(env!("OUT_DIR"), "/perfetto.rs"));
+}
+
 /// The messages of `schema/trace.proto` and its imports.
 pub mod trace {
     include!(concat!(env!("OUT_DIR"), "/graphwatch.rs"));
