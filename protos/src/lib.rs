@@ -24,7 +24,13 @@ pub mod trace {
     pub fn source_fingerprint(contents: &[u8]) -> u32 {
         let text = contents.strip_prefix(b"\xef\xbb\xbf").unwrap_or(contents);
         let mut hasher = crc32fast::Hasher::new();
-        text.split(|byte| matches!(byte, b'\r' | b'\n')).for_each(|line| hasher.update(line));
+        // Each line end counts, as one LF: an added blank line moves every line below it.
+        for piece in text.trim_ascii_end().split(|byte| *byte == b'\n') {
+            for line in piece.strip_suffix(b"\r").unwrap_or(piece).split(|byte| *byte == b'\r') {
+                hasher.update(line);
+                hasher.update(b"\n");
+            }
+        }
         hasher.finalize()
     }
 }
