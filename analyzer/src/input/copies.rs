@@ -1,40 +1,25 @@
 //! Lets each chunk through once, when a trace is given together with a copy of it or of a part of it.
 
-use graphwatch_protos::frame::{Header, Origin};
-use rustc_hash::FxHashMap;
+use graphwatch_protos::frame::{HEADER_BYTES, Header, Origin};
+use graphwatch_protos::trace::Chunk;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 #[derive(Default)]
 pub struct Copies {
-    processes: FxHashMap<Origin, Progress>,
-    file: usize,
-}
-
-struct Progress {
-    first_frame: Header,
-    highest_index: u64,
-    /// The file in which the process last got further. Only there is a chunk out of order trusted to be new, as one
-    /// written from a signal handler may be.
-    leading_file: Option<usize>,
+    highest_index: FxHashMap<Origin, u64>,
+    /// These stand outside their process's sequence, and are rare.
+    asides: FxHashSet<[u8; HEADER_BYTES]>,
 }
 
 impl Copies {
-    pub fn start_file(&mut self) {
-        self.file += 1;
-    }
-
-    pub fn is_new(&mut self, header: &Header, index: u64) -> bool {
-        let this_file = Some(self.file);
-        let Some(progress) = self.processes.get_mut(&header.origin) else {
-            let progress = Progress { first_frame: *header, highest_index: index, leading_file: this_file };
-            self.processes.insert(header.origin, progress);
-            return true;
-        };
-        if index > progress.highest_index {
-            (progress.highest_index, progress.leading_file) = (index, this_file);
-        } else if *header == progress.first_frame {
-            // A copy begins here, as in two files joined by `cat`.
-            progress.leading_file = None;
+    pub fn is_new(&mut self, header: &Header, chunk: &Chunk) -> bool {
+        if chunk.aside.is_some() {
+            return self.asides.insert(header.to_bytes());
         }
-        progress.leading_file == this_file
+        let is_new = self.highest_index.get(&header.origin).is_none_or(|highest| chunk.index > *highest);
+        if is_new {
+            self.highest_index.insert(header.origin, chunk.index);
+        }
+        is_new
     }
 }

@@ -7,10 +7,12 @@ mod frames;
 mod problem;
 mod source;
 
+use std::fs::File;
+use std::io::Read;
 use std::ops::ControlFlow;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use graphwatch_protos::frame::Origin;
+use graphwatch_protos::frame::{HEADER_BYTES, Header, Origin};
 use graphwatch_protos::trace::Chunk;
 
 use copies::Copies;
@@ -83,10 +85,9 @@ impl Traces {
         let mut copies = Copies::default();
         let mut damage = self.blank.clone();
         for source in &self.sources {
-            copies.start_file();
             let harms = Frames::of(source).and_then(|frames| {
                 frames.for_each(|header, chunk, bytes_read| {
-                    if copies.is_new(header, chunk.index) {
+                    if copies.is_new(header, &chunk) {
                         on_chunk(header.origin, chunk);
                     }
                     (self.progress)(earlier_bytes + bytes_read, total_bytes);
@@ -99,6 +100,16 @@ impl Traces {
         }
         Ok(damage)
     }
+}
+
+/// The files directly inside `folder` that begin with a chunk of `run`.
+pub fn files_of_run(folder: &Path, run: u64) -> Vec<PathBuf> {
+    let begins_with_run = |path: &PathBuf| {
+        let mut bytes = [0; HEADER_BYTES];
+        File::open(path).and_then(|mut file| file.read_exact(&mut bytes)).is_ok()
+            && Header::parse(&bytes).is_ok_and(|header| header.origin.run == run)
+    };
+    source::files_in(folder).unwrap_or_default().into_iter().filter(begins_with_run).collect()
 }
 
 /// The time of a file's first intact chunk, or why it has none.

@@ -45,10 +45,7 @@ impl Source {
 
     /// The files in `folder` that are named or begin like a trace. Logs and timelines usually lie beside them.
     pub fn all_in(folder: &Path) -> Result<Vec<Self>, InputError> {
-        let list = || fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>();
-        let mut paths = list().map_err(|error| Problem::from(error).at(folder))?;
-        paths.retain(|path| path.is_file());
-        paths.sort();
+        let paths = files_in(folder).map_err(|error| Problem::from(error).at(folder))?;
         let sources: Vec<_> =
             paths.iter().filter_map(|path| Self::at(path).ok()).filter(Self::may_be_a_trace).collect();
         if sources.is_empty() { Err(Problem::NoTracesInFolder.at(folder)) } else { Ok(sources) }
@@ -88,6 +85,14 @@ impl Source {
         let stream: Box<dyn Read> = if gzip { Box::new(MultiGzDecoder::new(stored)) } else { Box::new(stored) };
         Ok(Contents { stream, stored_bytes, broken_gzip: false })
     }
+}
+
+/// The regular files directly inside `folder`, by name.
+pub fn files_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut paths = fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
+    paths.retain(|path| path.is_file());
+    paths.sort();
+    Ok(paths)
 }
 
 /// Of a stream that is no trace, which may be endless, only the head is kept.
