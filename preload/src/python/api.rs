@@ -1,0 +1,170 @@
+//! The few calls of CPython's C API that we make, always on a thread that already holds the GIL.
+//!
+//! A call that fails gives `None` and leaves no exception behind.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::marker::PhantomData;
+use std::panic::catch_unwind;
+use std::ptr::{self, NonNull};
+use std::sync::OnceLock;
+
+use super::interpreter::Interpreter;
+use crate::exports;
+
+type Raw = *mut c_void;
+
+macro_rules! c_api {
+    ($(fn $name:ident($($argument:ty),*) $(-> $result:ty)?;)*) => {
+        #[allow(non_snake_case)]
+        struct Api {
+            $($name: unsafe extern "C" fn($($argument),*) $(-> $result)?,)*
+        }
+
+        impl Api {
+            fn find() -> Option<Self> {
+                // SAFETY: the signatures are those of CPython 3.10 to 3.14.
+                unsafe {
+                    Some(Self {
+                        $($name: exports::function(
+                            CStr::from_bytes_with_nul(concat!(stringify!($name), "\0").as_bytes()).ok()?,
+                        )?,)*
+                    })
+                }
+            }
+        }
+    };
+}
+
+c_api! {
+    fn Py_AddPendingCall(extern "C" fn(Raw) -> c_int, Raw) -> c_int;
+    fn Py_DecRef(Raw);
+    fn Py_BuildValue(*const c_char) -> Raw;
+    fn PyCMethod_New(*const Function, Raw, Raw, Raw) -> Raw;
+    fn PyErr_Clear();
+    fn PyImport_ImportModule(*const c_char) -> Raw;
+    fn PyLong_AsVoidPtr(Raw) -> Raw;
+    fn PyLong_FromVoidPtr(Raw) -> Raw;
+    fn PyObject_GetAttrString(Raw, *const c_char) -> Raw;
+    fn PyObject_VectorcallDict(Raw, *const Raw, usize, Raw) -> Raw;
+}
+
+fn api() -> Option<&'static Api> {
+    static API: OnceLock<Option<Api>> = OnceLock::new();
+    Interpreter::get()?;
+    API.get_or_init(Api::find).as_ref()
+}
+
+/// Has the main thread run `task` between two instructions, where it holds the GIL and no lock of a native library.
+/// Returns whether it will.
+pub fn run_soon(task: fn(Python) -> Option<()>) -> bool {
+    extern "C" fn run(task: Raw) -> c_int {
+        // SAFETY: the pointer was made from a task below.
+        let task = unsafe { std::mem::transmute::<Raw, fn(Python) -> Option<()>>(task) };
+        let _ = catch_unwind(|| task(Python::assume_held()?));
+        0
+    }
+    let running = Interpreter::get().and_then(Interpreter::thread_state).is_some();
+    // SAFETY: the call needs a running interpreter, but no GIL.
+    running && api().is_some_and(|api| unsafe { (api.Py_AddPendingCall)(run, task as Raw) } == 0)
+}
+
+/// Proof that this thread holds the GIL.
+#[derive(Clone, Copy)]
+pub struct Python {
+    api: &'static Api,
+    this_thread_only: PhantomData<Raw>,
+}
+
+impl Python {
+    fn assume_held() -> Option<Self> {
+        Some(Self { api: api()?, this_thread_only: PhantomData })
+    }
+
+    /// Takes over the new reference that a call returned.
+    fn own(self, result: Raw) -> Option<Object> {
+        if result.is_null() {
+            // SAFETY: the GIL is held.
+            unsafe { (self.api.PyErr_Clear)() };
+        }
+        NonNull::new(result).map(Object)
+    }
+
+    pub fn import(self, module: &CStr) -> Option<Object> {
+        // SAFETY: the GIL is held.
+        self.own(unsafe { (self.api.PyImport_ImportModule)(module.as_ptr()) })
+    }
+
+    /// A Python callable that runs `function` and returns `None`.
+    pub fn function(self, function: &'static Function) -> Option<Object> {
+        // SAFETY: the GIL is held, and the definition is static.
+        unsafe {
+            let body = self.own((self.api.PyLong_FromVoidPtr)(function.body as Raw))?;
+            self.own((self.api.PyCMethod_New)(function, body.raw(), ptr::null_mut(), ptr::null_mut()))
+        }
+    }
+}
+
+/// A counted reference. It exists only while the GIL is held.
+#[repr(transparent)]
+pub struct Object(NonNull<c_void>);
+
+impl Object {
+    fn raw(&self) -> Raw {
+        self.0.as_ptr()
+    }
+
+    pub fn attribute(&self, name: &CStr) -> Option<Object> {
+        let python = Python::assume_held()?;
+        // SAFETY: the GIL is held.
+        python.own(unsafe { (python.api.PyObject_GetAttrString)(self.raw(), name.as_ptr()) })
+    }
+
+    pub fn call(&self, arguments: &[&Object]) -> Option<Object> {
+        let python = Python::assume_held()?;
+        let arguments: Vec<Raw> = arguments.iter().map(|argument| argument.raw()).collect();
+        // SAFETY: the GIL is held.
+        python.own(unsafe {
+            (python.api.PyObject_VectorcallDict)(self.raw(), arguments.as_ptr(), arguments.len(), ptr::null_mut())
+        })
+    }
+}
+
+impl Drop for Object {
+    fn drop(&mut self) {
+        if let Some(api) = api() {
+            // SAFETY: the GIL is held, and the reference is ours.
+            unsafe { (api.Py_DecRef)(self.raw()) };
+        }
+    }
+}
+
+type Body = fn(Python, &[Object]) -> Option<()>;
+
+/// A `PyMethodDef`, followed by the Rust function that it stands for.
+#[repr(C)]
+pub struct Function {
+    name: &'static c_char,
+    entry: extern "C" fn(Raw, *const Object, usize) -> Raw,
+    flags: c_int,
+    doc: Option<&'static c_char>,
+    body: Body,
+}
+
+impl Function {
+    pub const fn new(name: &'static CStr, body: Body) -> Self {
+        const METH_FASTCALL: c_int = 0x80;
+        // SAFETY: a C string has at least one character.
+        Self { name: unsafe { &*name.as_ptr() }, entry: Self::enter, flags: METH_FASTCALL, doc: None, body }
+    }
+
+    extern "C" fn enter(body: Raw, arguments: *const Object, count: usize) -> Raw {
+        let Some(python) = Python::assume_held() else { return ptr::null_mut() };
+        // SAFETY: the interpreter holds the GIL, and passes `count` arguments after what `Python::function` bound.
+        unsafe {
+            let body = std::mem::transmute::<Raw, Body>((python.api.PyLong_AsVoidPtr)(body));
+            let arguments = if count == 0 { &[] } else { std::slice::from_raw_parts(arguments, count) };
+            let _ = catch_unwind(|| body(python, arguments));
+            (python.api.Py_BuildValue)(c"".as_ptr())
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! Where CPython keeps what a stack is made of, in bytes, on 64-bit builds with the GIL.
+
+/// `PyObject.ob_refcnt` and `ob_type`, `PyVarObject.ob_size`, `PyBytesObject.ob_sval`.
+pub const OBJECT_REFERENCES: usize = 0;
+pub const OBJECT_TYPE: usize = 8;
+pub const OBJECT_SIZE: usize = 16;
+pub const BYTES_DATA: usize = 32;
+/// `PyTypeObject.tp_basicsize` and `tp_dealloc`.
+pub const TYPE_BASIC_SIZE: usize = 32;
+pub const TYPE_DEALLOC: usize = 48;
+/// `PyASCIIObject.length` and `state`.
+pub const STRING_LENGTH: usize = 16;
+pub const STRING_STATE: usize = 32;
+
+/// The least `_PyInterpreterFrame.owner` of a shim, which marks a call from C and runs no code of the program's.
+pub const OWNER_SHIM: u8 = 3;
+pub const OWNER_GENERATOR: u8 = 1;
+
+#[derive(Clone, Copy)]
+pub struct Layout {
+    pub thread: ThreadLayout,
+    pub frame: FrameLayout,
+    pub code: CodeLayout,
+    /// The sizes of `PyASCIIObject` and `PyCompactUnicodeObject`, after which the characters follow.
+    pub ascii_data: usize,
+    pub compact_data: usize,
+    pub debug_offsets: Option<DebugOffsets>,
+}
+
+#[derive(Clone, Copy)]
+pub struct ThreadLayout {
+    /// The thread state's pointer to its `_PyCFrame`, in the versions where that holds `current_frame`.
+    pub c_frame: Option<usize>,
+    pub current_frame: usize,
+}
+
+#[derive(Clone, Copy)]
+pub struct FrameLayout {
+    pub previous: usize,
+    pub code: usize,
+    pub position: Position,
+}
+
+/// How a frame says which instruction it is at. The format of the line table goes with it.
+#[derive(Clone, Copy)]
+pub enum Position {
+    /// 3.10: an `int` that counts instructions.
+    Index { index: usize },
+    /// Later: a pointer into the instructions that end the code object.
+    Pointer { pointer: usize, owner: usize, code_first_traceable: usize },
+}
+
+#[derive(Clone, Copy)]
+pub struct CodeLayout {
+    /// `tp_basicsize`; from 3.11, also where the instructions start.
+    pub size: usize,
+    pub file: usize,
+    pub name: usize,
+    pub first_line: usize,
+    pub line_table: usize,
+    /// `co_version`, a serial number.
+    pub version: Option<usize>,
+}
+
+/// Where `_Py_DebugOffsets`, the interpreter's description of itself, keeps the groups that we use.
+#[derive(Clone, Copy)]
+pub struct DebugOffsets {
+    /// `thread_state.current_frame`.
+    pub current_frame: usize,
+    /// `interpreter_frame.previous`, then `executable`, `instr_ptr`, `localsplus`, `owner`.
+    pub frame: usize,
+    /// `code_object.filename`, then `name`, `qualname`, `linetable`, `firstlineno`.
+    pub code: usize,
+}
+
+pub const DEBUG_OFFSETS_COOKIE: [u8; 8] = *b"xdebugpy";
+pub const DEBUG_OFFSETS_FREE_THREADED: usize = 16;
+
+pub fn of_python_3(minor: u8) -> Option<Layout> {
+    [V3_10, V3_11, V3_12, V3_13, V3_14].get(usize::from(minor.checked_sub(10)?)).copied()
+}
+
+const V3_10: Layout = Layout {
+    thread: ThreadLayout { c_frame: None, current_frame: 24 },
+    frame: FrameLayout { previous: 24, code: 32, position: Position::Index { index: 96 } },
+    code: CodeLayout { size: 176, file: 104, name: 112, first_line: 40, line_table: 120, version: None },
+    ascii_data: 48,
+    compact_data: 72,
+    debug_offsets: None,
+};
+
+const V3_11: Layout = Layout {
+    thread: ThreadLayout { c_frame: Some(56), current_frame: 8 },
+    frame: FrameLayout {
+        previous: 48,
+        code: 32,
+        position: Position::Pointer { pointer: 56, owner: 69, code_first_traceable: 168 },
+    },
+    code: CodeLayout { size: 184, file: 112, name: 120, first_line: 72, line_table: 136, version: None },
+    ..V3_10
+};
+
+const V3_12: Layout = Layout {
+    thread: ThreadLayout { c_frame: Some(56), current_frame: 0 },
+    frame: FrameLayout {
+        previous: 8,
+        code: 0,
+        position: Position::Pointer { pointer: 56, owner: 70, code_first_traceable: 176 },
+    },
+    code: CodeLayout { size: 192, first_line: 68, version: Some(92), ..V3_11.code },
+    ascii_data: 40,
+    compact_data: 56,
+    debug_offsets: None,
+};
+
+const V3_13: Layout = Layout {
+    thread: ThreadLayout { c_frame: None, current_frame: 72 },
+    frame: FrameLayout {
+        position: Position::Pointer { pointer: 56, owner: 70, code_first_traceable: 184 },
+        ..V3_12.frame
+    },
+    code: CodeLayout { size: 200, ..V3_12.code },
+    debug_offsets: Some(DebugOffsets { current_frame: 184, frame: 232, code: 280 }),
+    ..V3_12
+};
+
+const V3_14: Layout = Layout {
+    frame: FrameLayout {
+        position: Position::Pointer { pointer: 56, owner: 74, code_first_traceable: 192 },
+        ..V3_13.frame
+    },
+    code: CodeLayout { size: 208, ..V3_13.code },
+    debug_offsets: Some(DebugOffsets { current_frame: 208, frame: 256, code: 320 }),
+    ..V3_13
+};

@@ -1,0 +1,69 @@
+//! Reads the calling thread's Python stack, on CPython 3.10 to 3.14.
+//!
+//! A thread's frames change only when that thread runs, and they keep their code alive, so reading them needs no GIL.
+//! The exception is the interpreter's shutdown: see `shutdown`.
+
+pub mod api;
+mod code_lives;
+mod interpreter;
+mod layout;
+mod lines;
+mod memory;
+mod shutdown;
+mod text;
+mod walk;
+
+use graphwatch_protos::trace::Capability;
+use interpreter::Interpreter;
+use memory::{Probed, Trusted};
+pub use walk::FrameView;
+
+/// One frame of a Python stack.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct PythonFrame {
+    pub file: String,
+    pub function: String,
+    /// 0 when the instruction belongs to no line.
+    pub line: u32,
+}
+
+/// A hash of this thread's stack: where it is equal, so is `frames()`. `None` when the thread is running no Python.
+///
+/// The converse does not hold, so a cache keyed by it must be bounded. Only the first call allocates or locks.
+#[inline]
+pub fn fingerprint() -> Option<u64> {
+    let interpreter = Interpreter::get()?;
+    let _reading = shutdown::Reading::begin()?;
+    walk::fingerprint(interpreter)
+}
+
+/// This thread's stack, innermost frame first, and at most `walk::MAX_DEPTH` frames of it.
+pub fn frames() -> Vec<PythonFrame> {
+    let mut frames = Vec::new();
+    if let Some(interpreter) = Interpreter::get()
+        && let Some(_reading) = shutdown::Reading::begin_once()
+    {
+        walk::visit(interpreter, Trusted, |FrameView { file, function, line }| {
+            frames.push(PythonFrame { file: file.to_string(), function: function.to_string(), line });
+        });
+    }
+    frames
+}
+
+/// Visits what `frames()` would return, from a signal handler: it allocates nothing and follows no wild pointer.
+///
+/// The process need not have read a stack before. Changes `errno`.
+pub fn visit_frames_after_fault(visit: impl FnMut(FrameView<'_>)) {
+    if let Some(interpreter) = Interpreter::get_without_waiting() {
+        walk::visit(&interpreter, Probed, visit);
+    }
+}
+
+/// Whether stacks can be read. `None` while the process has no Python at all, which a later `dlopen` may change.
+pub fn capability() -> Option<Capability> {
+    let (active, detail) = match Interpreter::recognition()? {
+        Ok(interpreter) => (true, format!("CPython {}", interpreter.version)),
+        Err(refusal) => (false, refusal.to_string()),
+    };
+    Some(Capability { name: "python-stacks".to_owned(), active, detail })
+}

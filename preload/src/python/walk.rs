@@ -1,0 +1,115 @@
+//! Follows the chain of the calling thread's frames.
+
+use super::interpreter::Interpreter;
+use super::layout::{
+    BYTES_DATA, Layout, OBJECT_REFERENCES, OBJECT_SIZE, OBJECT_TYPE, OWNER_GENERATOR, OWNER_SHIM, Position,
+};
+use super::memory::{Memory, Trusted};
+use super::text::Text;
+use super::{code_lives, lines};
+
+/// How many links are followed. It leaves room for a compiler's recursion above the program's own frames.
+pub const MAX_DEPTH: usize = 256;
+
+/// A frame whose names still lie in the interpreter's memory.
+pub struct FrameView<'a> {
+    pub file: Text<'a>,
+    pub function: Text<'a>,
+    pub line: u32,
+}
+
+/// A frame that is not a shim.
+struct Link {
+    code: usize,
+    /// An index or a pointer, as `Position` says.
+    position: usize,
+    in_generator: bool,
+}
+
+#[inline]
+pub fn fingerprint(interpreter: &Interpreter) -> Option<u64> {
+    let mut hash = 0;
+    follow(interpreter, Trusted, |Link { code, position, .. }| {
+        let life = match interpreter.layout.code.version {
+            // SAFETY: the frame keeps its code alive.
+            Some(version) => unsafe { Trusted.read(code + version) }.unwrap_or(0),
+            None => code_lives::deaths_at(code),
+        };
+        // Only the last product depends on the previous frame, so the rest overlaps with following the chain.
+        let place = fold((code as u64).rotate_left(24) ^ position as u64, 0x9e37_79b9_7f4a_7c15);
+        hash = fold(hash ^ place.wrapping_add(life.into()), 0xd1b5_4a32_d192_ed03);
+    });
+    (hash != 0).then_some(hash)
+}
+
+#[inline(always)]
+fn fold(value: u64, factor: u64) -> u64 {
+    let product = u128::from(value) * u128::from(factor);
+    product as u64 ^ (product >> 64) as u64
+}
+
+pub fn visit(interpreter: &Interpreter, memory: impl Memory, mut visit: impl FnMut(FrameView<'_>)) {
+    follow(interpreter, memory, |link| {
+        if let Some(frame) = describe(interpreter, memory, &link) {
+            visit(frame);
+        }
+    });
+}
+
+#[inline(always)]
+fn follow(interpreter: &Interpreter, memory: impl Memory, mut visit: impl FnMut(Link)) -> Option<()> {
+    let Layout { thread, frame: fields, .. } = interpreter.layout;
+    let state = interpreter.thread_state()?;
+    // SAFETY: these are this thread's own state and frames, in the layout that was recognised.
+    unsafe {
+        let holder = thread.c_frame.map_or(Some(state), |c_frame| memory.pointer(state + c_frame))?;
+        let mut frame = memory.pointer(holder.wrapping_add(thread.current_frame))?;
+        for _ in 0..MAX_DEPTH {
+            let field = |offset| frame.wrapping_add(offset);
+            let (position, owner) = match fields.position {
+                Position::Index { index } => (memory.read::<i32>(field(index))?.max(0) as usize, 0),
+                Position::Pointer { pointer, owner, .. } => (memory.read(field(pointer))?, memory.read(field(owner))?),
+            };
+            if owner < OWNER_SHIM {
+                // From 3.14, the low bit says whether the reference is counted.
+                let code = memory.pointer(field(fields.code))? & !1;
+                visit(Link { code, position, in_generator: owner == OWNER_GENERATOR });
+            }
+            frame = memory.pointer(field(fields.previous))?;
+        }
+    }
+    Some(())
+}
+
+/// `None` for a frame that a traceback would leave out too.
+fn describe<'a>(interpreter: &Interpreter, memory: impl Memory, link: &'a Link) -> Option<FrameView<'a>> {
+    let (layout, code) = (&interpreter.layout, link.code);
+    // SAFETY: the frame keeps its code alive, and the code its strings and table, none of which change.
+    unsafe {
+        // Early 3.11 releases leave a frame linked while they release its code.
+        let released = memory.read::<u32>(code + OBJECT_REFERENCES)? == 0;
+        if released || memory.pointer(code + OBJECT_TYPE)? != interpreter.code_type {
+            return None;
+        }
+        let first_line = memory.read(code + layout.code.first_line)?;
+        let table = memory.pointer(code + layout.code.line_table)?;
+        let table = memory.bytes(table.wrapping_add(BYTES_DATA), memory.read(table.wrapping_add(OBJECT_SIZE))?)?;
+        let line = match layout.frame.position {
+            Position::Index { .. } => lines::in_pair_table(table, first_line, link.position),
+            Position::Pointer { code_first_traceable, .. } => {
+                let index = link.position.wrapping_sub(code + layout.code.size).cast_signed() / 2;
+                let still_setting_up = index < memory.read::<i32>(code + code_first_traceable)? as isize;
+                if still_setting_up && !link.in_generator {
+                    return None;
+                }
+                lines::in_location_table(table, first_line, index.max(0).cast_unsigned())
+            }
+        };
+        let text = |field| memory.pointer(code + field).and_then(|it| Text::read(memory, layout, it));
+        Some(FrameView {
+            file: text(layout.code.file).unwrap_or(Text::UNKNOWN),
+            function: text(layout.code.name).unwrap_or(Text::UNKNOWN),
+            line: line.unwrap_or(0),
+        })
+    }
+}
