@@ -1,0 +1,51 @@
+"""The suite's runs, and what each must show, read from the programs' docstrings."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+SUITE = Path(__file__).resolve().parent.parent
+ALLOCATORS = {"default": "", "expandable": "expandable_segments:True", "async": "backend:cudaMallocAsync"}
+
+
+@dataclass(frozen=True)
+class Run:
+    program: Path
+    arguments: tuple[str, ...]
+    allocator: str
+    rule: str | None = None  # the rule that must fire; None for a correct run
+    result: str | None = "correct"  # the word after RESULT; None if the program does not say
+
+    @property
+    def name(self) -> str:
+        name = f"{self.program.stem}.{'bug' if self.rule else 'ok'}"
+        return name if self.allocator == "default" else f"{name}.{self.allocator}"
+
+    def blamed_lines(self) -> set[int]:
+        lines = self.program.read_text().splitlines()
+        return {number for number, line in enumerate(lines, 1) if "# <- blame" in line}
+
+
+def _field(source: str, name: str) -> str | None:
+    match = re.search(rf"^{name}: ([a-z-]+)", source, re.MULTILINE)
+    return match[1] if match else None
+
+
+def _runs_of(program: Path, allocator: str) -> list[Run]:
+    source = program.read_text()
+    if allocator != "default" and "import torch" not in source:
+        return []
+    rule = _field(source, "expect")
+    if rule is None:
+        return [Run(program, (), allocator)]
+    return [Run(program, ("bug",), allocator, rule, _field(source, "result")), Run(program, ("ok",), allocator)]
+
+
+def runs(allocators: list[str]) -> list[Run]:
+    """Workloads come first: they take longest, so the parallel runs end together."""
+    programs = [*sorted(SUITE.glob("workloads/*.py")), *sorted(SUITE.glob("cases/*.py"))]
+    return [run for program in programs for allocator in allocators for run in _runs_of(program, allocator)]
+
+
+def checks() -> list[Path]:
+    return sorted(path for path in SUITE.glob("checks/[!_]*") if path.suffix in (".py", ".sh"))

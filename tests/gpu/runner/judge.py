@@ -1,0 +1,103 @@
+"""Turns logs and traces into verdicts. Needs no GPU."""
+
+import json
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from runner.catalog import Run
+from runner.execute import Outcome, Workspace
+
+MOST_SITES = 5  # a finding that points everywhere points nowhere
+MOST_FINDINGS = 3  # nor does a report that buries one bug under many findings
+NOTE_RULES = {"frozen-scalar"}  # these only ever hint
+CHECK_SKIPPED = "77"
+PASSING = ("found", "quiet", "true", "passed")
+
+Finding = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    word: str  # one of PASSING, "skipped", or the kind of failure
+    reason: str = ""
+
+    @property
+    def tally(self) -> str:
+        return "passed" if self.word in PASSING else "skipped" if self.word == "skipped" else "failed"
+
+
+def judge_truth(run: Run, workspace: Workspace) -> Verdict:
+    """Whether the program, without graphwatch, does what its docstring says."""
+    bare = Outcome.read(workspace.bare_log(run))
+    if bare is None:
+        return Verdict("skipped", "not run bare")
+    if bare.is_true_to(run):
+        return Verdict("true", str(bare))
+    reason = f"bare, it gives {bare} and not RESULT {run.result}"
+    return (
+        Verdict("untrue", reason) if run.allocator == "default" else Verdict("skipped", f"{reason} on this allocator")
+    )
+
+
+def judge_trace(run: Run, workspace: Workspace) -> Verdict:
+    outcome = Outcome.read(workspace.log(run))
+    if outcome is None:
+        return Verdict("skipped", "not recorded")
+    if not outcome.is_true_to(run):
+        truth = judge_truth(run, workspace)
+        ran_bare = workspace.bare_log(run).exists()
+        if ran_bare and truth.word != "true":
+            return truth
+        return Verdict("harmed" if ran_bare else "unexpected", f"{outcome}, not RESULT {run.result}")
+    if run.rule == "allocator-churn" and run.allocator != "default":
+        return Verdict("skipped", "the churn was confirmed only for the default allocator")
+
+    command = [workspace.binaries / "graphwatch", "analyze", workspace.trace(run), "--format", "json", "--no-perfetto"]
+    try:
+        analysis = subprocess.run(command, capture_output=True, text=True, timeout=workspace.timeout, check=False)
+        report = json.loads(analysis.stdout)
+    except subprocess.TimeoutExpired:
+        return Verdict("no-report", "analyze timed out")
+    except json.JSONDecodeError:
+        return Verdict("no-report", analysis.stderr.strip().partition("\n")[0])
+    return _judge_bug(run, report["findings"]) if run.rule else _judge_correct(report)
+
+
+def judge_check(check: Path, workspace: Workspace) -> Verdict:
+    log = workspace.check_log(check)
+    outcome = Outcome.read(log)
+    if outcome is None:
+        return Verdict("skipped", "not run")
+    if outcome.status == "0":
+        return Verdict("passed")
+    return Verdict("skipped" if outcome.status == CHECK_SKIPPED else "failed", f"see {log}")
+
+
+def _alarms(findings: list[Finding]) -> list[Finding]:
+    return [finding for finding in findings if finding["severity"] in ("error", "warning")]
+
+
+def _rules(findings: list[Finding]) -> str:
+    return ", ".join(f"{finding['severity']}[{finding['rule']}]" for finding in findings) or "nothing"
+
+
+def _judge_correct(report: dict[str, Any]) -> Verdict:
+    if report["coverage"]["dropped_events"] or not report["coverage"]["complete"]:
+        return Verdict("harmed", "the trace is incomplete")
+    alarms = _alarms(report["findings"])
+    return Verdict("false-alarm", _rules(alarms)) if alarms else Verdict("quiet")
+
+
+def _judge_bug(run: Run, findings: list[Finding]) -> Verdict:
+    alarms = _alarms(findings)
+    if len(alarms) > MOST_FINDINGS:
+        return Verdict("missed", f"buried under {len(alarms)} findings: {_rules(alarms)}")
+    blamed = {(run.program.name, line) for line in run.blamed_lines()}
+    for finding in findings if run.rule in NOTE_RULES else alarms:
+        frames = [frame for site in finding["sites"][:MOST_SITES] for frame in site["stack"]]
+        places = {(Path(frame.get("file") or "").name, frame.get("line")) for frame in frames}
+        if finding["rule"] == run.rule and places & blamed:
+            return Verdict("found", _rules(findings))
+    return Verdict("missed", f"wanted {run.rule} at a blamed line, got {_rules(findings)}")
