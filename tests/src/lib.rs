@@ -1,1 +1,11 @@
-//! The harness of the end-to-end tests.
+//! The harness of the end-to-end tests: builds C programs, runs them under the real library, and reads what it wrote.
+//! README.md has an example.
+
+pub mod build;
+mod report;
+mod run;
+mod trace;
+
+pub use report::{Finding, Report, analyze, graphwatch};
+pub use run::{Finished, Run, Running, wait_until};
+pub use trace::{Process, Trace};

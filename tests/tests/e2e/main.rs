@@ -1,0 +1,3 @@
+//! Every end-to-end test, in one binary to save link time.
+
+mod capture_matrix;
