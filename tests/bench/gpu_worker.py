@@ -1,0 +1,166 @@
+"""One watched process of the GPU benchmark. Reads a command a line from stdin and answers each with a line of JSON.
+
+usage: gpu_worker.py [PEER]
+"""
+
+import ctypes
+import json
+import os
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+
+import torch
+from torch import nn
+from torch.profiler import ProfilerActivity, profile
+
+STACK_DEPTH = 30  # real programs call the driver from deep Python stacks
+CAPTURES = 200
+
+
+class CuptiGraphTracing:
+    """CUPTI's tracing of whole graphs, with nobody reading the records: the floor under graphwatch's default mode."""
+
+    GRAPH_TRACE = 51
+    SIZE = ctypes.POINTER(ctypes.c_size_t)
+    REQUESTED = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_void_p), SIZE, SIZE)
+    COMPLETED = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_uint32, ctypes.c_void_p, *[ctypes.c_size_t] * 2)
+
+    def __init__(self):
+        self.buffers = []
+        self.callbacks = self.REQUESTED(self.lend_buffer), self.COMPLETED(lambda *_: None)
+        cupti = ctypes.CDLL(f"libcupti.so.{torch.version.cuda.split('.')[0]}")  # the one that PyTorch has loaded
+        status = cupti.cuptiActivityRegisterCallbacks(*self.callbacks) or cupti.cuptiActivityEnable(self.GRAPH_TRACE)
+        if status:
+            raise RuntimeError(f"CUPTI error {status}")
+
+    def lend_buffer(self, address, size, most_records):
+        self.buffers.append(ctypes.create_string_buffer(8 << 20))  # large, so that Python is rarely called back
+        address[0], size[0], most_records[0] = ctypes.addressof(self.buffers[-1]), len(self.buffers[-1]), 0
+
+
+def start_profiler(stacks):
+    activities = [ProfilerActivity.CUDA] + [ProfilerActivity.CPU] * stacks
+    session = profile(activities=activities, with_stack=stacks, profile_memory=stacks)
+    session.start()  # never stopped: post-processing is left out of the comparison
+    return session
+
+
+PEERS = {
+    "profiler": lambda: start_profiler(stacks=False),
+    "profiler-stacks": lambda: start_profiler(stacks=True),
+    "memory-history": lambda: torch.cuda.memory._record_memory_history(max_entries=100_000),
+}
+
+
+def nested(depth, call):
+    return nested(depth - 1, call) if depth else call()
+
+
+class Workloads:
+    """Each public method is a command. The timed ones return microseconds for one unit of work."""
+
+    def __init__(self):
+        torch.manual_seed(0)
+        self.calls = Counter()
+        self.small = torch.randn(1024, device="cuda")
+        self.graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(self.graph):
+            chained = self.small
+            for _ in range(200):
+                chained = chained * 0.5
+
+        options = {"device": "cuda", "dtype": torch.bfloat16}
+        layer = nn.TransformerEncoderLayer(768, 12, 3072, batch_first=True, norm_first=True, **options)
+        self.model = nn.TransformerEncoder(layer, 12, enable_nested_tensor=False)
+        self.optimizer = torch.optim.AdamW(self.model.parameters(), fused=True)
+        self.batch = torch.randn(16, 1024, 768, **options)
+        self._train(rows=1)  # loads the libraries now, while the other workers load theirs
+
+    def _time(self, kind, step, calls):
+        def loop():
+            start = time.perf_counter()
+            for _ in range(calls):
+                step()
+            torch.cuda.synchronize()
+            return (time.perf_counter() - start) / calls * 1e6
+
+        step()
+        torch.cuda.synchronize()
+        self.calls[kind] += calls + 1
+        return nested(STACK_DEPTH, loop)
+
+    def _train(self, rows=None):
+        self.model(self.batch[:rows]).float().square().mean().backward()
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+
+    def tiny_op(self):
+        small = self.small
+        return self._time("tiny_ops", lambda: small + 1, 5000)
+
+    def replay(self):
+        return self._time("replays", self.graph.replay, 200)
+
+    def train_step(self):
+        microseconds = self._time("train_steps", self._train, 4)
+        torch.cuda.empty_cache()  # the activations of all workers would not fit at once
+        return microseconds
+
+    @torch.no_grad()
+    def capture(self):
+        """A server's start-up: one graph for each batch size, in a shared pool, each replayed once."""
+        layer, tokens = self.model.layers[0], self.batch[0]
+        pool, side, graphs = torch.cuda.graph_pool_handle(), torch.cuda.Stream(), []
+
+        def forward(size):
+            return layer.linear2(nn.functional.gelu(layer.linear1(layer.norm2(tokens[:size]))))
+
+        with torch.cuda.stream(side):
+            for size in range(CAPTURES, 0, -1):
+                forward(size)
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        for size in range(CAPTURES, 0, -1):
+            graph = torch.cuda.CUDAGraph()
+            with torch.cuda.graph(graph, pool=pool, stream=side):
+                graphs.append((graph, forward(size)))
+            graph.replay()
+        torch.cuda.synchronize()
+        self.calls["replays"] += CAPTURES
+        return (time.perf_counter() - start) / CAPTURES * 1e6
+
+    def pin(self):
+        """Moves this thread alone to the core that all workers are timed on. Threads started earlier stay free."""
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+
+    def kernels_in_a_train_step(self):
+        with profile(activities=[ProfilerActivity.CUDA]) as session:
+            self._train()
+            torch.cuda.synchronize()
+        on_gpu = [event for event in session.events() if event.device_type == torch.autograd.DeviceType.CUDA]
+        return sum(not event.name.startswith(("Memcpy", "Memset")) and not event.is_user_annotation for event in on_gpu)
+
+    def totals(self):
+        resident_pages = int(Path("/proc/self/statm").read_text().split()[1])
+        return {
+            **self.calls,
+            "resident": resident_pages * os.sysconf("SC_PAGE_SIZE"),
+            "gpu": torch.cuda.get_device_name(),
+        }
+
+
+def main(peer=None):
+    # CUPTI has to start before any graph is made; the profilers are kept out of the set-up.
+    watcher = CuptiGraphTracing() if peer == "cupti" else None
+    workloads = Workloads()
+    if peer in PEERS:
+        watcher = PEERS[peer]()
+    for command in sys.stdin:
+        print(json.dumps(getattr(workloads, command.strip())()), flush=True)
+    if peer:
+        os._exit(int(peer == "cupti" and not watcher.buffers))  # a profiler would take minutes over its records
+
+
+main(*sys.argv[1:])
