@@ -30,9 +30,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add = parser.add_argument
     add("step", nargs="?", choices=["all", "record", "judge", "truth", "checks"], default="all")
-    add(
-        "-k", dest="only", nargs="+", default=[""], metavar="TEXT", help="only names or rules that contain one of these"
-    )
+    add("-k", dest="only", nargs="+", default=[""], metavar="TEXT", help="only names or rules that contain these")
     add("--allocator", choices=[*catalog.ALLOCATORS, "all"], default="default", help="PyTorch's allocator setting")
     add("--bin", type=Path, default=TARGET / "release", help="the folder of graphwatch and libgraphwatch.so")
     add("--traces", type=Path, default=TARGET / "gpu-suite", help="where logs and traces are kept")

@@ -17,7 +17,7 @@ CACHES = ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "CUPY_CACHE_DIR")
 
 def has_gpu() -> bool:
     try:
-        return ctypes.CDLL("libcuda.so.1").cuInit(0) == 0
+        return not ctypes.CDLL("libcuda.so.1").cuInit(0)
     except OSError:
         return False
 

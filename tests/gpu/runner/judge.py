@@ -54,7 +54,8 @@ def judge_trace(run: Run, workspace: Workspace) -> Verdict:
     if run.rule == "allocator-churn" and run.allocator != "default":
         return Verdict("skipped", "the churn was confirmed only for the default allocator")
 
-    command = [workspace.binaries / "graphwatch", "analyze", workspace.trace(run), "--format", "json", "--no-perfetto"]
+    graphwatch, trace = str(workspace.binaries / "graphwatch"), str(workspace.trace(run))
+    command = [graphwatch, "analyze", trace, "--format", "json", "--no-perfetto"]
     try:
         analysis = subprocess.run(command, capture_output=True, text=True, timeout=workspace.timeout, check=False)
         report = json.loads(analysis.stdout)
