@@ -2,4 +2,9 @@
 #![forbid(unsafe_code)]
 
 pub mod escape;
+pub mod finding;
 pub mod input;
+pub mod model;
+pub mod replay;
+pub mod rules;
+pub mod words;

@@ -1,0 +1,119 @@
+//! One life of one allocation.
+
+use std::cell::Cell;
+
+use graphwatch_protos::trace::{Allocator, MemoryKind};
+
+use crate::model::{Call, CaptureId, PlaceId, Touch};
+use crate::words;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Source {
+    /// Straight from the driver.
+    Driver(MemoryKind),
+    /// From a framework's caching allocator.
+    Block(Allocator),
+}
+
+/// Graphs keep the buffers that they point to, so a `Buffer` can outlive its allocation.
+#[derive(Debug)]
+pub struct Buffer {
+    pub address: u64,
+    pub bytes: u64,
+    pub source: Source,
+    pub context: u32,
+    /// Its `sequence` identifies the buffer.
+    pub allocated: Call,
+    /// The capture that it was allocated for.
+    pub capture: Option<CaptureId>,
+    /// In memory that is set aside for graphs: freeing it does not take it from them.
+    pub(super) pooled: Cell<bool>,
+    pub(super) freed: Cell<Option<Call>>,
+    pub(in crate::model) temporary: Cell<bool>,
+    /// Whether anything has been given its address yet.
+    pub(in crate::model) touched: Cell<bool>,
+    /// Whether a copy, a memset or a kernel that we understand has written it outside graphs.
+    pub(in crate::model) initialized: Cell<bool>,
+    pub(in crate::model) last_write: Cell<Option<Touch>>,
+    /// It holds a framework's own random-number state.
+    pub(in crate::model) internal: Cell<bool>,
+    pub(in crate::model) place: Cell<Option<PlaceId>>,
+}
+
+impl Buffer {
+    pub(in crate::model) fn new(source: Source, address: u64, bytes: u64, context: u32, allocated: Call) -> Self {
+        Self {
+            address,
+            bytes,
+            source,
+            context,
+            allocated,
+            capture: None,
+            pooled: Cell::new(false),
+            freed: Cell::new(None),
+            temporary: Cell::new(false),
+            touched: Cell::new(false),
+            initialized: Cell::new(false),
+            last_write: Cell::new(None),
+            internal: Cell::new(false),
+            place: Cell::new(None),
+        }
+    }
+
+    pub fn id(&self) -> u64 {
+        self.allocated.sequence
+    }
+
+    pub fn end(&self) -> u64 {
+        self.address.saturating_add(self.bytes)
+    }
+
+    pub fn contains(&self, address: u64) -> bool {
+        (self.address..self.end()).contains(&address)
+    }
+
+    pub fn freed(&self) -> Option<Call> {
+        self.freed.get()
+    }
+
+    pub fn is_pooled(&self) -> bool {
+        self.pooled.get()
+    }
+
+    /// Allocated and freed within one capture: nothing outside that graph has any business with it.
+    pub fn is_temporary(&self) -> bool {
+        self.temporary.get()
+    }
+
+    pub fn is_initialized(&self) -> bool {
+        self.initialized.get()
+    }
+
+    /// The last access outside graphs that may have written it.
+    pub fn last_write(&self) -> Option<Touch> {
+        self.last_write.get()
+    }
+
+    pub fn is_internal(&self) -> bool {
+        self.internal.get()
+    }
+
+    pub fn is_host(&self) -> bool {
+        matches!(
+            self.source,
+            Source::Driver(MemoryKind::Pinned | MemoryKind::Registered) | Source::Block(Allocator::TorchPinned)
+        )
+    }
+
+    /// "64 KiB tensor".
+    pub fn describe(&self) -> String {
+        let noun = match self.source {
+            _ if self.is_host() => "pinned buffer",
+            Source::Block(Allocator::Cupy) => "array",
+            Source::Block(_) => "tensor",
+            Source::Driver(MemoryKind::Reservation) => "address range",
+            Source::Driver(_) => "buffer",
+        };
+        format!("{} {noun}", words::bytes(self.bytes))
+    }
+}

@@ -1,0 +1,89 @@
+//! What stands behind reserved addresses. Servers unmap and remap memory under live graphs.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+
+use crate::model::Call;
+
+/// One life of a piece of physical memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Backing {
+    created: u64,
+    /// Something else may have filled it.
+    foreign: bool,
+}
+
+/// A range that is mapped, or was.
+#[derive(Clone, Copy, Debug)]
+pub struct Mapping {
+    pub address: u64,
+    pub bytes: u64,
+    pub mapped: Call,
+    pub unmapped: Option<Call>,
+    /// The unmap that took away what this range held before: it came back with other memory.
+    pub emptied: Option<Call>,
+    backing: Backing,
+}
+
+#[derive(Default)]
+pub struct Mappings {
+    ranges: BTreeMap<u64, Mapping>,
+    backings: FxHashMap<u64, Backing>,
+    mapped_bytes: u64,
+}
+
+impl Mappings {
+    pub fn at(&self, address: u64) -> Option<&Mapping> {
+        let (_, mapping) = self.ranges.range(..=address).next_back()?;
+        (address - mapping.address < mapping.bytes).then_some(mapping)
+    }
+
+    pub fn mapped_bytes(&self) -> u64 {
+        self.mapped_bytes
+    }
+
+    pub(in crate::model) fn create_backing(&mut self, handle: u64, imported: bool, call: &Call) {
+        self.backings.insert(handle, Backing { created: call.sequence, foreign: imported });
+    }
+
+    pub(in crate::model) fn release_backing(&mut self, handle: u64) {
+        self.backings.remove(&handle);
+    }
+
+    pub(in crate::model) fn map(&mut self, address: u64, bytes: u64, handle: u64, call: &Call) {
+        let unseen = Backing { created: call.sequence, foreign: true };
+        let backing = self.backings.get(&handle).copied().unwrap_or(unseen);
+        // Memory that is mapped a second time may have been filled through its first address.
+        self.backings.insert(handle, Backing { foreign: true, ..backing });
+        let emptied = self.at(address).and_then(|before| match before.backing.created == backing.created {
+            true => before.emptied,
+            false => before.unmapped.filter(|_| !backing.foreign),
+        });
+        self.forget(address, bytes);
+        self.mapped_bytes = self.mapped_bytes.saturating_add(bytes);
+        self.ranges.insert(address, Mapping { address, bytes, mapped: *call, unmapped: None, emptied, backing });
+    }
+
+    pub(in crate::model) fn unmap(&mut self, address: u64, bytes: u64, call: &Call) {
+        for (_, mapping) in self.ranges.range_mut(address..address.saturating_add(bytes)) {
+            if mapping.unmapped.is_none() {
+                mapping.unmapped = Some(*call);
+                self.mapped_bytes = self.mapped_bytes.saturating_sub(mapping.bytes);
+            }
+        }
+    }
+
+    /// Drops the history of a range. What is left of an unmapped range past its end keeps its own.
+    pub(super) fn forget(&mut self, address: u64, bytes: u64) {
+        let end = address.saturating_add(bytes);
+        if let Some(&last) = self.at(end).filter(|last| last.address < end && last.unmapped.is_some()) {
+            self.ranges.insert(end, Mapping { address: end, bytes: last.bytes - (end - last.address), ..last });
+        }
+        for (_, mapping) in self.ranges.extract_if(address..end, |_, _| true) {
+            if mapping.unmapped.is_none() {
+                self.mapped_bytes = self.mapped_bytes.saturating_sub(mapping.bytes);
+            }
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! Who owns each address: the driver's allocations, and the blocks that frameworks cut from them.
+
+mod buffer;
+mod layer;
+mod mappings;
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use graphwatch_protos::trace::{Allocator, MemoryKind};
+
+pub use buffer::{Buffer, Source};
+use layer::Layer;
+pub use mappings::{Mapping, Mappings};
+
+use super::Call;
+
+/// A driver allocation that a caching allocator has cut blocks from.
+#[derive(Clone, Copy)]
+struct Arena {
+    end: u64,
+    /// It belongs to a graph's private pool. The feed names no pool; a capture's allocations give it away.
+    private: bool,
+}
+
+#[derive(Default)]
+pub struct Memory {
+    driver: Layer,
+    blocks: Layer,
+    arenas: BTreeMap<u64, Arena>,
+    pub mappings: Mappings,
+    driver_device_bytes: u64,
+    block_device_bytes: u64,
+    allocators: Vec<Allocator>,
+}
+
+impl Memory {
+    /// The innermost live allocation at `address`. Between the blocks of a caching allocator there is none.
+    pub fn owner(&self, address: u64) -> Option<&Rc<Buffer>> {
+        self.blocks
+            .at(address)
+            .or_else(|| self.driver.at(address).filter(|outer| !self.arenas.contains_key(&outer.address)))
+    }
+
+    /// The driver's allocation or reservation at `address`.
+    pub fn driver_allocation(&self, address: u64) -> Option<&Rc<Buffer>> {
+        self.driver.at(address)
+    }
+
+    pub fn driver_allocations(&self) -> impl Iterator<Item = &Rc<Buffer>> {
+        self.driver.iter()
+    }
+
+    pub fn blocks(&self) -> impl Iterator<Item = &Rc<Buffer>> {
+        self.blocks.iter()
+    }
+
+    /// Device memory that the process holds from the driver.
+    pub fn reserved_bytes(&self) -> u64 {
+        self.driver_device_bytes.saturating_add(self.mappings.mapped_bytes())
+    }
+
+    /// Device memory in the live blocks of caching allocators.
+    pub fn block_bytes(&self) -> u64 {
+        self.block_device_bytes
+    }
+
+    /// The caching allocators that have reported a block.
+    pub fn allocators(&self) -> &[Allocator] {
+        &self.allocators
+    }
+
+    /// Whether `address` is in a graph's private pool.
+    pub fn is_private(&self, address: u64) -> bool {
+        self.arenas.range(..=address).next_back().is_some_and(|(_, arena)| arena.private && address < arena.end)
+    }
+
+    /// `for_graphs`: the allocator is known to have taken it from a private pool.
+    pub(super) fn allocate(&mut self, buffer: Buffer, for_graphs: bool) -> Rc<Buffer> {
+        let buffer = Rc::new(buffer);
+        buffer.pooled.set(for_graphs);
+        match buffer.source {
+            Source::Driver(_) => {
+                self.driver_device_bytes = self.driver_device_bytes.saturating_add(device_bytes(&buffer));
+                self.driver.insert(buffer.clone());
+            }
+            Source::Block(allocator) => {
+                if !self.allocators.contains(&allocator) {
+                    self.allocators.push(allocator);
+                }
+                if let Some(arena) = self.arena_of(buffer.address) {
+                    arena.private |= for_graphs && buffer.capture.is_some();
+                    buffer.pooled.set(for_graphs || arena.private);
+                }
+                self.block_device_bytes = self.block_device_bytes.saturating_add(device_bytes(&buffer));
+                self.blocks.insert(buffer.clone());
+            }
+        }
+        buffer
+    }
+
+    fn arena_of(&mut self, address: u64) -> Option<&mut Arena> {
+        let outer = self.driver.at(address)?;
+        Some(self.arenas.entry(outer.address).or_insert(Arena { end: outer.end(), private: false }))
+    }
+
+    pub(super) fn free_block(&mut self, address: u64, call: &Call) -> Option<Rc<Buffer>> {
+        let block = self.blocks.remove(address)?;
+        self.block_device_bytes = self.block_device_bytes.saturating_sub(device_bytes(&block));
+        block.freed.set(Some(*call));
+        if !block.is_pooled() && block.place.get().is_some() {
+            // The segment may have shown itself private only after this block was cut from it.
+            block.pooled.set(self.is_private(address));
+        }
+        Some(block)
+    }
+
+    /// Frees a driver allocation, and any blocks that were left in it.
+    pub(super) fn free(&mut self, address: u64, call: &Call) -> Option<Rc<Buffer>> {
+        let buffer = self.driver.remove(address)?;
+        self.driver_device_bytes = self.driver_device_bytes.saturating_sub(device_bytes(&buffer));
+        buffer.freed.set(Some(*call));
+        for block in self.blocks.starts_in(&buffer) {
+            self.free_block(block, call);
+        }
+        self.arenas.remove(&address);
+        self.mappings.forget(buffer.address, buffer.bytes);
+        Some(buffer)
+    }
+}
+
+fn device_bytes(buffer: &Buffer) -> u64 {
+    let borrowed = matches!(buffer.source, Source::Driver(MemoryKind::Reservation | MemoryKind::Imported));
+    if borrowed || buffer.is_host() { 0 } else { buffer.bytes }
+}

@@ -1,0 +1,160 @@
+//! The state of one traced process, rebuilt event by event. Every rule reads this one model.
+
+mod access;
+mod apply;
+mod call;
+pub mod captures;
+mod definitions;
+mod frame;
+pub mod graphs;
+pub mod kernels;
+pub mod memory;
+mod places;
+mod resolve;
+mod rng_state;
+mod step;
+mod streams;
+mod tally;
+
+use graphwatch_protos::frame::Origin;
+use graphwatch_protos::trace::{Chunk, Event, ProcessInfo, event::Kind};
+
+pub use access::{Access, Action, Mode, Operand, Touch, Work};
+pub use call::{Call, StackId};
+pub use captures::{Capture, CaptureId, Captures};
+pub use definitions::{Definitions, Line};
+pub use frame::{Frame, NativeAddress, is_plumbing};
+pub use graphs::{Graph, GraphId, Graphs};
+pub use memory::{Buffer, Memory, Source};
+pub use places::{Place, PlaceId, Places, PortRef, Visitor};
+pub use step::{Effect, Step, Topics};
+pub use streams::{Moment, StreamId, StreamKind, Streams};
+pub use tally::Tally;
+
+pub struct Process {
+    pub origin: Origin,
+    pub info: ProcessInfo,
+    pub tally: Tally,
+    pub definitions: Definitions,
+    pub streams: Streams,
+    pub memory: Memory,
+    pub captures: Captures,
+    pub graphs: Graphs,
+    pub places: Places,
+    /// The latest `backward()` call, which the autograd threads serve.
+    pub backward: Option<Call>,
+    /// The events now arriving restate what a size cap cut away, so their timing and counts mean nothing.
+    pub in_snapshot: bool,
+    rng_state: rng_state::RngState,
+    epoch: u64,
+    next_chunk: Option<u64>,
+}
+
+impl Process {
+    pub fn new(origin: Origin) -> Self {
+        Self {
+            origin,
+            info: ProcessInfo::default(),
+            tally: Tally::default(),
+            definitions: Definitions::default(),
+            streams: Streams::default(),
+            memory: Memory::default(),
+            captures: Captures::default(),
+            graphs: Graphs::default(),
+            places: Places::default(),
+            backward: None,
+            in_snapshot: false,
+            rng_state: rng_state::RngState::default(),
+            epoch: 0,
+            next_chunk: None,
+        }
+    }
+
+    /// Replays one chunk, and shows each of its events to `observe`.
+    pub fn advance(&mut self, chunk: Chunk, mut observe: impl FnMut(&Process, &Step, Topics)) {
+        let restates_what_we_know = chunk.snapshot && self.tally.events > 0 && !self.in_snapshot;
+        self.tally.capped |= chunk.snapshot && self.next_chunk.is_none();
+        let expected = self.next_chunk.unwrap_or(if chunk.snapshot { chunk.index } else { 0 });
+        if chunk.index > expected {
+            self.tally.missing_chunks = self.tally.missing_chunks.saturating_add(chunk.index - expected);
+            self.tally.last_loss = Some(self.tally.events);
+        }
+        self.next_chunk = Some(chunk.index.saturating_add(1));
+        if std::mem::replace(&mut self.epoch, chunk.epoch) != chunk.epoch {
+            self.definitions.start_epoch();
+        }
+        self.definitions.add(chunk.definitions.unwrap_or_default());
+        if let Some(info) = chunk.process {
+            self.info = info;
+        }
+        if restates_what_we_know {
+            return;
+        }
+        self.in_snapshot = chunk.snapshot;
+        let mut time = chunk.base_time;
+        for event in &chunk.events {
+            time = time.wrapping_add_signed(event.start_delta);
+            let step = self.step(event, time);
+            observe(self, &step, self.topics(&step));
+            self.captures.settle(event.kind.as_ref(), step.stream);
+            self.settle(&step);
+        }
+    }
+
+    fn step<'a>(&mut self, event: &'a Event, time: u64) -> Step<'a> {
+        self.tally.events += 1;
+        let served = self.backward.filter(|_| self.definitions.is_autograd_thread(event.thread));
+        let served = served.map_or(0, |backward| backward.stack.python);
+        let stack = StackId { python: event.python_stack, served, native: event.native_stack };
+        let call = Call { sequence: self.tally.events, time, thread: event.thread, api: event.api, stack };
+        let succeeded = event.result == 0;
+        let stream = match &event.kind {
+            Some(Kind::StreamCreate(new)) if succeeded => {
+                self.streams.create(event.stream, new.non_blocking);
+                StreamId::default()
+            }
+            _ => self.streams.resolve(event.stream, event.context, event.thread),
+        };
+        self.captures.apply(event.kind.as_ref(), succeeded, &call, stream);
+        let effect = match &event.kind {
+            Some(kind) if succeeded => self.apply(event, kind, &call, stream),
+            None if succeeded && event.node.is_some() => {
+                self.place_node(event, self.captures.of_stream(stream), graphs::Content::Other);
+                Effect::None
+            }
+            _ => Effect::None,
+        };
+        let step = Step { event, call, stream, effect };
+        self.tally.count(&step);
+        step
+    }
+
+    fn topics(&self, step: &Step) -> Topics {
+        let mut topics = Topics::of(step.event);
+        if !self.captures.open().is_empty() {
+            topics = topics.and(Topics::DURING_CAPTURE);
+        }
+        match &step.effect {
+            Effect::Ran(work, _) if work.accesses.iter().any(|access| access.buffer.place.get().is_some()) => {
+                topics.and(Topics::GRAPH_MEMORY)
+            }
+            _ => topics,
+        }
+    }
+
+    /// The thread that a call works for: its own, or on an autograd thread the one that called `backward()`.
+    pub fn principal(&self, call: &Call) -> u32 {
+        match self.backward {
+            Some(backward) if self.definitions.is_autograd_thread(call.thread) => backward.thread,
+            _ => call.thread,
+        }
+    }
+
+    /// The open capture that a call works for.
+    pub fn capture_of_caller(&self, call: &Call) -> Option<CaptureId> {
+        if self.captures.open().is_empty() {
+            return None;
+        }
+        self.captures.of_caller(call.thread).or_else(|| self.captures.of_caller(self.principal(call)))
+    }
+}

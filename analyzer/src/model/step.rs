@@ -1,0 +1,82 @@
+//! One event as the model understood it: what rules and other observers are shown.
+
+use std::rc::Rc;
+
+use graphwatch_protos::trace::{Event, event::Kind};
+
+use super::{Buffer, Call, CaptureId, GraphId, Moment, StreamId, Work};
+
+/// Observers see a step after the model has taken in what it creates, and before the model has taken in what it ends
+/// or overwrites: a graph being destroyed and a capture being ended are still there, and places still show the previous
+/// writer. A freed buffer is already marked so.
+pub struct Step<'a> {
+    pub event: &'a Event,
+    pub call: Call,
+    /// The default when the event has none.
+    pub stream: StreamId,
+    pub effect: Effect,
+}
+
+/// What a successful call did, where the raw event does not say it all.
+#[expect(clippy::large_enum_variant, reason = "eager work is the hot case, and a box would cost it an allocation")]
+pub enum Effect {
+    None,
+    /// A driver allocation or a framework's block.
+    Allocated(Rc<Buffer>),
+    Freed(Rc<Buffer>),
+    /// Work that runs now, outside any graph.
+    Ran(Work, Moment),
+    /// Work that became a node of a capture.
+    Captured(Rc<Work>, CaptureId),
+    Instantiated(GraphId),
+    Replayed(GraphId, Moment),
+    GraphDestroyed(GraphId),
+}
+
+/// Kinds of step, so that an observer is called only for those that it needs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Topics(u16);
+
+impl Topics {
+    /// Launches, copies, memsets and host functions, eager or not.
+    pub const WORK: Self = Self(1);
+    /// A caching allocator's blocks.
+    pub const BLOCKS: Self = Self(1 << 1);
+    /// The driver's allocations, frees, maps and unmaps.
+    pub const DRIVER_MEMORY: Self = Self(1 << 2);
+    pub const REPLAYS: Self = Self(1 << 3);
+    /// Event records and waits, and host syncs.
+    pub const ORDERING: Self = Self(1 << 4);
+    pub const GPU_TIME: Self = Self(1 << 5);
+    /// Every other kind of event. None of them is frequent.
+    pub const RARE: Self = Self(1 << 6);
+    /// Any call that failed.
+    pub const FAILURES: Self = Self(1 << 7);
+    /// Any event while a capture is open, its beginning and end included.
+    pub const DURING_CAPTURE: Self = Self(1 << 8);
+    /// Eager work on memory that a live graph points to.
+    pub const GRAPH_MEMORY: Self = Self(1 << 9);
+    pub const ALL: Self = Self(u16::MAX);
+
+    pub const fn and(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
+    pub fn meets(self, other: Self) -> bool {
+        self.0 & other.0 != 0
+    }
+
+    pub(super) fn of(event: &Event) -> Self {
+        let topic = match event.kind {
+            Some(Kind::Launch(_) | Kind::Copy(_) | Kind::Fill(_) | Kind::HostFunction(_)) => Self::WORK,
+            Some(Kind::BlockAlloc(_) | Kind::BlockFree(_)) => Self::BLOCKS,
+            Some(Kind::Alloc(_) | Kind::Free(_) | Kind::Map(_) | Kind::Unmap(_)) => Self::DRIVER_MEMORY,
+            Some(Kind::BackingCreate(_) | Kind::BackingRelease(_)) => Self::DRIVER_MEMORY,
+            Some(Kind::GraphLaunch(_)) => Self::REPLAYS,
+            Some(Kind::EventRecord(_) | Kind::EventWait(_) | Kind::HostSync(_)) => Self::ORDERING,
+            Some(Kind::GpuWork(_)) => Self::GPU_TIME,
+            _ => Self::RARE,
+        };
+        if event.result == 0 { topic } else { topic.and(Self::FAILURES) }
+    }
+}

@@ -1,0 +1,58 @@
+//! What a process's trace held, and what it lacked.
+
+use std::collections::BTreeMap;
+
+use graphwatch_protos::trace::{self, event::Kind, process_end::Cause};
+
+use super::{Call, Effect, Step};
+
+#[derive(Default)]
+pub struct Tally {
+    pub events: u64,
+    /// Kernel launches that succeeded, captured ones included.
+    pub launches: u64,
+    pub replays: u64,
+    /// CLOCK_MONOTONIC nanoseconds of the earliest entry and the latest exit.
+    pub first_time: u64,
+    pub last_time: u64,
+    /// The nodes with work in all instantiated graphs, and those whose pointers are all trusted.
+    pub nodes: u64,
+    pub trusted_nodes: u64,
+    pub dropped_events: u64,
+    pub missing_chunks: u64,
+    /// The trace starts from a snapshot, because a size cap cut the rest away.
+    pub capped: bool,
+    /// How the process ended, if it got to say so.
+    pub end: Option<Cause>,
+    pub capabilities: BTreeMap<String, trace::Capability>,
+    /// The sequence number of the last event before the latest loss.
+    pub(super) last_loss: Option<u64>,
+}
+
+impl Tally {
+    /// Whether every event from `call` up to now is in the trace.
+    pub fn intact_since(&self, call: &Call) -> bool {
+        self.last_loss.is_none_or(|loss| loss < call.sequence)
+    }
+
+    pub(super) fn count(&mut self, step: &Step) {
+        let Step { event, call, effect, .. } = step;
+        if self.first_time == 0 || call.time < self.first_time {
+            self.first_time = call.time;
+        }
+        self.last_time = self.last_time.max(call.time.saturating_add(event.duration));
+        match &event.kind {
+            Some(Kind::Launch(_)) if matches!(effect, Effect::Ran(..) | Effect::Captured(..)) => self.launches += 1,
+            Some(Kind::GraphLaunch(_)) if event.result == 0 => self.replays += 1,
+            Some(Kind::Lost(lost)) => {
+                self.dropped_events = self.dropped_events.saturating_add(lost.events);
+                self.last_loss = Some(call.sequence);
+            }
+            Some(Kind::Capability(capability)) => {
+                drop(self.capabilities.insert(capability.name.clone(), capability.clone()))
+            }
+            Some(Kind::ProcessEnd(end)) => self.end = Some(end.cause()),
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! Feeds a trace's chunks to one model for each process, and each step of it to the rules.
+
+use graphwatch_protos::frame::Origin;
+use graphwatch_protos::trace::Chunk;
+use rustc_hash::FxHashMap;
+
+use crate::finding::Finding;
+use crate::model::{Process, Step, Topics};
+use crate::rules::{Rule, RuleInfo, Thresholds};
+
+/// Follows a replay without judging it, as the timeline and the summary do. `()` is nobody, and a pair is both.
+pub trait Observer {
+    /// `index` is the process's position in [`Outcome::processes`].
+    fn observe(&mut self, index: usize, process: &Process, step: &Step, topics: Topics);
+}
+
+impl Observer for () {
+    fn observe(&mut self, _: usize, _: &Process, _: &Step, _: Topics) {}
+}
+
+impl<A: Observer, B: Observer> Observer for (A, B) {
+    fn observe(&mut self, index: usize, process: &Process, step: &Step, topics: Topics) {
+        self.0.observe(index, process, step, topics);
+        self.1.observe(index, process, step, topics);
+    }
+}
+
+pub struct Outcome {
+    /// The most severe first; within a rule, in the order that it chose.
+    pub findings: Vec<Finding>,
+    /// Each process as the trace left it, in order of first appearance.
+    pub processes: Vec<Process>,
+}
+
+struct Judged {
+    process: Process,
+    rules: Vec<(Topics, Box<dyn Rule>)>,
+}
+
+pub struct Replay {
+    rules: Vec<&'static RuleInfo>,
+    thresholds: Thresholds,
+    processes: Vec<Judged>,
+    positions: FxHashMap<Origin, usize>,
+}
+
+impl Replay {
+    pub fn new(rules: &[&'static RuleInfo], thresholds: Thresholds) -> Self {
+        Self { rules: rules.to_vec(), thresholds, processes: Vec::new(), positions: FxHashMap::default() }
+    }
+
+    pub fn feed(&mut self, origin: Origin, chunk: Chunk, observer: &mut impl Observer) {
+        let index = *self.positions.entry(origin).or_insert_with(|| {
+            let rules = self.rules.iter().map(|rule| (rule.topics, (rule.start)(&self.thresholds))).collect();
+            self.processes.push(Judged { process: Process::new(origin), rules });
+            self.processes.len() - 1
+        });
+        let Judged { process, rules } = &mut self.processes[index];
+        process.advance(chunk, |process, step, topics| {
+            for (_, rule) in rules.iter_mut().filter(|(wanted, _)| wanted.meets(topics)) {
+                rule.observe(process, step);
+            }
+            observer.observe(index, process, step, topics);
+        });
+    }
+
+    pub fn finish(self) -> Outcome {
+        let mut outcome = Outcome { findings: Vec::new(), processes: Vec::new() };
+        for (index, Judged { process, rules }) in self.processes.into_iter().enumerate() {
+            for (info, (_, rule)) in self.rules.iter().zip(rules) {
+                let found = rule.finish(&process).into_iter();
+                outcome.findings.extend(found.map(|finding| Finding {
+                    rule: info.name,
+                    processes: vec![index],
+                    ..finding
+                }));
+            }
+            outcome.processes.push(process);
+        }
+        outcome.findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
+        outcome
+    }
+}

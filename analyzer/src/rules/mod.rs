@@ -1,0 +1,49 @@
+//! The rules. Each is one file that reads the model, and one line in [`RULES`].
+
+mod findings;
+
+use std::collections::BTreeMap;
+
+pub use findings::Findings;
+
+use crate::finding::Finding;
+use crate::model::{Process, Step, Topics};
+
+pub const RULES: &[&RuleInfo] = &[];
+
+pub struct RuleInfo {
+    pub name: &'static str,
+    /// One line, for lists.
+    pub summary: &'static str,
+    /// The Markdown that `graphwatch explain` prints after the summary: why, a bad and a good example, known limits.
+    pub page: &'static str,
+    pub thresholds: &'static [Threshold],
+    /// The steps that it is shown.
+    pub topics: Topics,
+    /// Makes the rule's state for one process.
+    pub start: fn(&Thresholds) -> Box<dyn Rule>,
+}
+
+pub trait Rule {
+    fn observe(&mut self, process: &Process, step: &Step);
+
+    /// The trace has ended.
+    fn finish(self: Box<Self>, process: &Process) -> Vec<Finding>;
+}
+
+/// A number that users can change with `--set`.
+pub struct Threshold {
+    pub name: &'static str,
+    pub default: f64,
+    pub meaning: &'static str,
+}
+
+/// The thresholds that the user has set, by name.
+#[derive(Clone, Default)]
+pub struct Thresholds(pub BTreeMap<&'static str, f64>);
+
+impl Thresholds {
+    pub fn get(&self, threshold: &Threshold) -> f64 {
+        self.0.get(threshold.name).copied().unwrap_or(threshold.default)
+    }
+}
