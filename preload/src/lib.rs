@@ -1,4 +1,15 @@
 //! `libgraphwatch.so`: records facts about a program's CUDA driver calls, and judges nothing.
+//!
+//! Data flows one way: [`interpose`] routes a call to its hook, the hook describes it to [`record`], and the
+//! [`writer`] thread turns what all threads recorded into chunks of the trace.
+#![allow(dead_code, unused_imports, unused_macros)] // Until every part has landed.
 
+mod callouts;
 mod exports;
-pub mod python;
+mod heap;
+mod interpose;
+mod lifecycle;
+mod loaded;
+mod python;
+mod record;
+mod writer;

@@ -1,0 +1,122 @@
+//! Finding the real function behind one of our exports.
+
+use std::ffi::{CStr, CString, c_char, c_void};
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use crate::{loaded, record};
+
+pub type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char) -> *mut c_void;
+
+/// The definition of a name that the program would use without us. Once found, its library stays loaded.
+pub struct Symbol {
+    name: &'static CStr,
+    address: AtomicUsize,
+}
+
+impl Symbol {
+    pub const fn new(name: &'static CStr) -> Self {
+        Self { name, address: AtomicUsize::new(0) }
+    }
+
+    #[inline]
+    pub fn address(&self) -> Option<usize> {
+        match self.address.load(Ordering::Acquire) {
+            0 => record::shield(|| Some(self.bind(next_definition(self.name)?)))?,
+            address => Some(address),
+        }
+    }
+
+    /// # Safety
+    /// `F` is the function's pointer type.
+    #[inline]
+    pub unsafe fn get<F: Copy>(&self) -> Option<F> {
+        const { assert!(size_of::<F>() == size_of::<usize>()) };
+        // SAFETY: the caller's promise.
+        self.address().map(|address| unsafe { std::mem::transmute_copy(&address) })
+    }
+
+    /// What `dlsym` should answer in place of `real`: `hook`, unless that already stands for another copy.
+    pub fn substitute(&self, real: usize, hook: usize) -> usize {
+        if self.bind(real) == real { hook } else { real }
+    }
+
+    #[cold]
+    fn bind(&self, real: usize) -> usize {
+        let earlier = self.address.compare_exchange(0, real, Ordering::AcqRel, Ordering::Acquire);
+        earlier.err().unwrap_or_else(|| {
+            library_at(real).and_then(|library| open_loaded(&library));
+            real
+        })
+    }
+}
+
+/// The C library's `dlsym`, which has moved between versions.
+pub fn libc_dlsym() -> Dlsym {
+    static ADDRESS: AtomicUsize = AtomicUsize::new(0);
+    if ADDRESS.load(Ordering::Relaxed) == 0 {
+        let found = [c"GLIBC_2.34", c"GLIBC_2.17", c"GLIBC_2.2.5"].iter().find_map(|version| {
+            // SAFETY: both are C strings.
+            non_null(unsafe { libc::dlvsym(libc::RTLD_NEXT, c"dlsym".as_ptr(), version.as_ptr()) })
+        });
+        ADDRESS.store(found.expect("glibc has a dlsym"), Ordering::Relaxed);
+    }
+    // SAFETY: it is the address of `dlsym`.
+    unsafe { std::mem::transmute::<usize, Dlsym>(ADDRESS.load(Ordering::Relaxed)) }
+}
+
+/// Our own failures must not show in the program's `dlerror`.
+fn non_null(result: *mut c_void) -> Option<usize> {
+    if result.is_null() {
+        // SAFETY: no preconditions.
+        unsafe { libc::dlerror() };
+    }
+    Some(result as usize).filter(|&address| address != 0)
+}
+
+/// `dlsym` with no hook in between. `handle` is a pseudo-handle, or comes from `dlopen`.
+#[expect(clippy::not_unsafe_ptr_arg_deref, reason = "the handle is opaque")]
+pub fn lookup(handle: *mut c_void, name: &CStr) -> Option<usize> {
+    // SAFETY: `name` is a C string.
+    non_null(unsafe { libc_dlsym()(handle, name.as_ptr()) })
+}
+
+fn open_loaded(library: &CStr) -> Option<usize> {
+    // SAFETY: `RTLD_NOLOAD` runs no code.
+    non_null(unsafe { libc::dlopen(library.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) })
+}
+
+/// Looks in `library` and what it depends on, if it is loaded.
+pub fn lookup_in(library: &CStr, name: &CStr) -> Option<usize> {
+    let handle = open_loaded(library)? as *mut c_void;
+    let address = lookup(handle, name);
+    // SAFETY: this gives back the reference that was just taken.
+    unsafe { libc::dlclose(handle) };
+    address.filter(|&address| !loaded::is_ours(address))
+}
+
+fn library_at(address: usize) -> Option<CString> {
+    loaded::containing(address, |object| object.name().to_owned()).filter(|name| !name.is_empty())
+}
+
+/// Looks in the shared object at `caller` and what it depends on.
+pub fn lookup_near(caller: usize, name: &CStr) -> Option<usize> {
+    lookup_in(&library_at(caller)?, name)
+}
+
+/// The next global definition, or else one in a library that was loaded with `RTLD_LOCAL`.
+pub fn next_definition(name: &CStr) -> Option<usize> {
+    lookup(libc::RTLD_NEXT, name).or_else(|| {
+        let (mut later_libraries, mut past_ours) = (Vec::new(), false);
+        loaded::each(|object| {
+            later_libraries.extend(past_ours.then(|| object.name().to_owned()));
+            past_ours |= object.is_this_library();
+            None::<()>
+        });
+        later_libraries.iter().find_map(|library| lookup_in(library, name))
+    })
+}
+
+/// The definition that the code at `caller` was linked against, where several versions of a library may be loaded.
+pub fn definition_for(caller: usize, name: &CStr) -> Option<usize> {
+    lookup_near(caller, name).filter(|&found| library_at(found) != library_at(caller)).or_else(|| next_definition(name))
+}

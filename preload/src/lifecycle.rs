@@ -1,0 +1,50 @@
+//! What the library does when it is loaded, after a fork, and at exit.
+
+use std::ffi::{c_int, c_void};
+use std::ptr;
+
+use graphwatch_protos::trace::process_end::Cause;
+
+use crate::{callouts, record, writer};
+
+unsafe extern "C" {
+    fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+}
+
+#[cfg(not(test))]
+#[ctor::ctor(unsafe)]
+fn loaded() {
+    // The hook belongs to this library's copy of `std`, so a Rust program keeps its own.
+    std::panic::set_hook(Box::new(|panic| {
+        writer::warn(&format!("recording stopped by an internal error: {}", panic.to_string().replace('\n', " ")));
+    }));
+    record::contain(|| {
+        writer::claim_process();
+        writer::read_settings();
+        // SAFETY: the handlers live as long as the process, since the library is linked with `-z nodelete`.
+        // Unlike `atexit`, `on_exit` is not tied to this library's destructors. Registered before `main`, it runs
+        // after those of every library, and so after their last driver calls.
+        unsafe {
+            libc::pthread_atfork(None, None, Some(forked));
+            on_exit(exiting, ptr::null_mut());
+        }
+        callouts::library_loaded();
+    });
+}
+
+/// The parent writes the events that the child inherited, and its other threads may have been halfway through
+/// anything. So the child leaks all that state on purpose, and starts afresh if it ever records.
+extern "C" fn forked() {
+    record::forget_parent();
+    writer::forget_parent();
+    record::contain(callouts::forked_child);
+}
+
+extern "C" fn exiting(_status: c_int, _: *mut c_void) {
+    record::contain(callouts::process_exiting);
+    if writer::has_trace() {
+        writer::stop_ticking();
+        writer::finish(Cause::Exit);
+        record::enter(|thread| thread.write_through = true);
+    }
+}

@@ -1,0 +1,160 @@
+//! The executable and the shared objects that are loaded now.
+
+use std::ffi::{CStr, c_int, c_void};
+use std::ops::ControlFlow;
+use std::slice;
+
+use libc::{Elf64_Phdr, Elf64_Sym, dl_phdr_info};
+
+const DT_HASH: u64 = 4;
+const DT_STRTAB: u64 = 5;
+const DT_SYMTAB: u64 = 6;
+const DT_GNU_HASH: u64 = 0x6fff_fef5;
+const NT_GNU_BUILD_ID: u32 = 3;
+
+/// One loaded object. It cannot be unloaded while it is being visited.
+pub struct Object<'a>(&'a dl_phdr_info);
+
+/// Visits objects in load order until `visit` returns something. `visit` must not call `dlopen` or `dlsym`.
+pub fn each<R>(mut visit: impl FnMut(&Object) -> Option<R>) -> Option<R> {
+    type Step<'a> = &'a mut dyn FnMut(&Object) -> ControlFlow<()>;
+    unsafe extern "C" fn call(info: *mut dl_phdr_info, _size: usize, step: *mut c_void) -> c_int {
+        // SAFETY: the loader passes a valid description, and the pointer that `each` gave it.
+        unsafe { (*step.cast::<Step>())(&Object(&*info)).is_break().into() }
+    }
+    let mut found = None;
+    let mut step: Step = &mut |object| {
+        found = visit(object);
+        if found.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    };
+    // SAFETY: `step` outlives the iteration.
+    unsafe { libc::dl_iterate_phdr(Some(call), (&raw mut step).cast()) };
+    found
+}
+
+/// Visits the object that is mapped at `address`, if any.
+pub fn containing<R>(address: usize, mut visit: impl FnMut(&Object) -> R) -> Option<R> {
+    each(|object| object.contains(address).then(|| visit(object)))
+}
+
+/// Whether `address` lies in this library.
+pub fn is_ours(address: usize) -> bool {
+    containing(address, |object| object.is_this_library()) == Some(true)
+}
+
+/// Grows whenever an object is unloaded.
+pub fn unload_count() -> u64 {
+    each(|object| Some(object.0.dlpi_subs)).unwrap_or(0)
+}
+
+impl Object<'_> {
+    /// The name that the loader knows it by; empty for the executable.
+    pub fn name(&self) -> &CStr {
+        // SAFETY: the loader's names are C strings.
+        if self.0.dlpi_name.is_null() { c"" } else { unsafe { CStr::from_ptr(self.0.dlpi_name) } }
+    }
+
+    pub fn path(&self) -> String {
+        let name = self.name().to_string_lossy();
+        let path = match name.as_bytes() {
+            [] => std::fs::read_link("/proc/self/exe"),
+            [b'/', ..] => return name.into_owned(),
+            _ => std::path::absolute(&*name),
+        };
+        path.unwrap_or_default().to_string_lossy().into_owned()
+    }
+
+    /// What was added to the addresses in the file.
+    pub fn bias(&self) -> usize {
+        self.0.dlpi_addr as usize
+    }
+
+    pub fn is_this_library(&self) -> bool {
+        self.contains(unload_count as *const () as usize)
+    }
+
+    fn contains(&self, address: usize) -> bool {
+        let offset = address.wrapping_sub(self.bias()) as u64;
+        self.segments(libc::PT_LOAD).any(|segment| offset.wrapping_sub(segment.p_vaddr) < segment.p_memsz)
+    }
+
+    fn segments(&self, kind: u32) -> impl Iterator<Item = &Elf64_Phdr> {
+        // SAFETY: the loader describes this many program headers.
+        let headers = unsafe { slice::from_raw_parts(self.0.dlpi_phdr, self.0.dlpi_phnum.into()) };
+        headers.iter().filter(move |header| header.p_type == kind)
+    }
+
+    fn contents(&self, kind: u32) -> impl Iterator<Item = &[u8]> {
+        self.segments(kind).filter_map(|segment| {
+            let start = self.bias().wrapping_add(segment.p_vaddr as usize);
+            // SAFETY: the segment lies in a mapped part of the object.
+            self.contains(start).then(|| unsafe { slice::from_raw_parts(start as *const u8, segment.p_memsz as usize) })
+        })
+    }
+
+    pub fn build_id(&self) -> Option<&[u8]> {
+        self.contents(libc::PT_NOTE).find_map(|mut notes| {
+            loop {
+                let word = |index: usize| Some(u32::from_ne_bytes(*notes.get(index * 4..)?.first_chunk()?));
+                let body = 12 + (word(0)? as usize).next_multiple_of(4);
+                let end = body + word(1)? as usize;
+                if word(2)? == NT_GNU_BUILD_ID && notes.get(12..body)? == b"GNU\0" {
+                    return notes.get(body..end);
+                }
+                notes = notes.get(end.next_multiple_of(4)..)?;
+            }
+        })
+    }
+
+    /// The exported function around `address`. `dladdr` would wait for any `dlopen` in progress, whose constructors
+    /// may in turn be waiting for the caller.
+    pub fn function_at(&self, address: usize) -> Option<&CStr> {
+        let (symbols, names) = (self.table::<Elf64_Sym>(DT_SYMTAB)?, self.table::<libc::c_char>(DT_STRTAB)?);
+        let offset = address.wrapping_sub(self.bias()) as u64;
+        // SAFETY: the loader itself relies on these tables, and on the count that the hash table implies.
+        unsafe {
+            let symbol = slice::from_raw_parts(symbols, self.symbol_count()?)
+                .iter()
+                .find(|symbol| offset.wrapping_sub(symbol.st_value) < symbol.st_size && symbol.st_shndx != 0)?;
+            Some(CStr::from_ptr(names.add(symbol.st_name as usize)))
+        }
+    }
+
+    fn table<T>(&self, tag: u64) -> Option<*const T> {
+        let (words, _) = self.contents(libc::PT_DYNAMIC).next()?.as_chunks::<8>();
+        let entry = words.chunks_exact(2).find(|entry| u64::from_ne_bytes(entry[0]) == tag)?;
+        let address = usize::from_ne_bytes(entry[1]);
+        // The loader relocates the entries unless their segment is read-only.
+        [address, address.wrapping_add(self.bias())].into_iter().find(|&at| self.contains(at)).map(|at| at as _)
+    }
+
+    fn symbol_count(&self) -> Option<usize> {
+        // SAFETY: these follow the layouts of the two kinds of ELF hash table.
+        unsafe {
+            let Some(table) = self.table::<u32>(DT_GNU_HASH) else {
+                return Some(*self.table::<u32>(DT_HASH)?.add(1) as usize);
+            };
+            let [bucket_count, first_hashed, bloom_words] = table.cast::<[u32; 3]>().read().map(|word| word as usize);
+            let buckets = table.add(4 + 2 * bloom_words);
+            let last_chain = *slice::from_raw_parts(buckets, bucket_count).iter().max()? as usize;
+            let chains = buckets.add(bucket_count);
+            let last = (last_chain.checked_sub(first_hashed)?..).find(|&index| *chains.add(index) & 1 == 1)?;
+            Some(first_hashed + last + 1)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_in_libc_is_named() {
+        let address = libc::qsort as *const () as usize + 1;
+        let described = containing(address, |libc| {
+            (libc.path().contains("libc"), libc.function_at(address).map(CStr::to_owned), libc.build_id().is_some())
+        });
+        assert_eq!(described, Some((true, Some(c"qsort".to_owned()), true)));
+        assert!(!is_ours(address) && containing(8, |_| ()).is_none());
+    }
+}

@@ -1,0 +1,100 @@
+//! The bounded, lock-free way from the program's threads to the writer.
+//!
+//! Each thread appends to a block of its own and publishes its length. A full block is linked to the next, and the
+//! writer follows each thread's chain, so it also sees what a stuck thread left in an unfilled block. Emptied blocks
+//! come back over a crossbeam channel. One counter gives every record its place in the process's sequence.
+
+mod block;
+mod consumer;
+mod producer;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+
+use crossbeam_channel::{Receiver, Sender};
+use graphwatch_protos::trace::Event;
+
+use super::in_flight::InFlight;
+use super::{List, PerProcess};
+use block::{Block, Reader, Writer};
+pub use consumer::{Consumer, Patience};
+pub use producer::Producer;
+
+/// The most that a record's payload may take. Kernel parameters reach 32 KiB.
+pub const MAX_PAYLOAD_BYTES: usize = 40 << 10;
+/// 24 MiB, besides the block that each thread starts with.
+const MAX_EXTRA_BLOCKS: usize = 384;
+
+static CHANNEL: PerProcess<Channel> = PerProcess::new();
+
+pub struct Record {
+    pub event: Event,
+    /// A text.
+    pub thread_name: u32,
+    /// For an event that took its place before its call was made.
+    pub outcome: Option<Arc<Outcome>>,
+}
+
+/// How a call ended: its duration, or one of two marks.
+pub struct Outcome(AtomicU64);
+
+impl Outcome {
+    const PENDING: u64 = u64::MAX;
+    const WITHDRAWN: u64 = u64::MAX - 1;
+
+    pub fn pending() -> Self {
+        Self(AtomicU64::new(Self::PENDING))
+    }
+
+    pub fn succeed(&self, duration: u64) {
+        self.0.store(duration, Ordering::Release);
+    }
+
+    /// The event is not to be written.
+    pub fn withdraw(&self) {
+        self.0.store(Self::WITHDRAWN, Ordering::Release);
+    }
+}
+
+/// Keeps a value that many threads write away from those that they only read.
+#[repr(align(128))]
+struct OwnCacheLine<T>(T);
+
+struct Channel {
+    next_sequence: OwnCacheLine<AtomicU64>,
+    lanes: List<Lane>,
+    emptied: (Sender<&'static Block>, Receiver<&'static Block>),
+    extra_blocks: AtomicUsize,
+    /// A thread has waited for a block in vain, so others need not.
+    congested: AtomicBool,
+    dropped: AtomicU64,
+}
+
+/// One chain of blocks. When its thread ends, the next new thread carries it on.
+#[repr(align(128))]
+struct Lane {
+    /// Present while no thread has the lane. Only ever tried, never waited for.
+    writer: std::sync::Mutex<Option<Writer>>,
+    /// Present until the consumer has found the lane.
+    reader: std::sync::Mutex<Option<Reader>>,
+    in_flight: InFlight,
+}
+
+fn channel() -> &'static Channel {
+    CHANNEL.get_or_init(|| Channel {
+        next_sequence: OwnCacheLine(AtomicU64::new(0)),
+        lanes: List::new(),
+        emptied: crossbeam_channel::bounded(2 * MAX_EXTRA_BLOCKS),
+        extra_blocks: AtomicUsize::new(0),
+        congested: AtomicBool::new(false),
+        dropped: AtomicU64::new(0),
+    })
+}
+
+pub(super) fn each_in_flight() -> impl Iterator<Item = &'static InFlight> {
+    CHANNEL.get().into_iter().flat_map(|channel| channel.lanes.iter()).map(|lane| &lane.in_flight)
+}
+
+pub(super) fn forget_parent() {
+    CHANNEL.forget();
+}

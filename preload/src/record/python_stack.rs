@@ -1,0 +1,54 @@
+//! The id of the current thread's Python stack.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use graphwatch_protos::trace::Frame;
+use rustc_hash::FxHashMap;
+
+use super::intern;
+use crate::python;
+
+/// A thread's cache starts over at this size.
+const MAX_CACHED: usize = 1 << 15;
+
+/// Stack ids by fingerprint.
+#[derive(Default)]
+pub struct PythonStacks(FxHashMap<u64, u32>);
+
+impl PythonStacks {
+    #[inline]
+    pub fn current(&mut self) -> u32 {
+        let Some(fingerprint) = python::fingerprint() else { return 0 };
+        self.0.get(&fingerprint).copied().unwrap_or_else(|| self.learn(fingerprint))
+    }
+
+    #[cold]
+    fn learn(&mut self, fingerprint: u64) -> u32 {
+        if self.0.len() >= MAX_CACHED {
+            self.0.clear();
+        }
+        let frames = python::frames().into_iter().map(|frame| Frame {
+            file: intern::text(&frame.file),
+            function: intern::text(&frame.function),
+            line: frame.line,
+            ..Frame::default()
+        });
+        let id = intern::stack(&frames.collect::<Vec<_>>());
+        self.0.insert(fingerprint, id);
+        id
+    }
+}
+
+static NATIVE_PROGRAM: AtomicBool = AtomicBool::new(false);
+
+/// Records whether Python stacks can be read. From now on a program with no Python gets native stacks instead.
+pub fn choose_usual_stacks() {
+    match python::capability() {
+        Some(capability) => super::capability(&capability.name, capability.active, &capability.detail),
+        None => NATIVE_PROGRAM.store(true, Ordering::Relaxed),
+    }
+}
+
+pub fn is_native_program() -> bool {
+    NATIVE_PROGRAM.load(Ordering::Relaxed)
+}

@@ -1,0 +1,180 @@
+//! From the channel to the file.
+//!
+//! Events wait in memory, with no thread and no file, until the process uses the driver or someone calls [`flush`].
+
+mod arguments;
+mod chunks;
+mod definitions;
+mod output;
+mod process_info;
+mod wait;
+
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::time::{Duration, Instant};
+
+use graphwatch_protos::trace::event::Kind;
+use graphwatch_protos::trace::{ProcessEnd, process_end::Cause};
+
+use crate::callouts;
+use crate::record::{self, PerProcess, Stacks};
+pub use arguments::LaunchHeader;
+use chunks::{Chunks, Urgency};
+pub use output::read_settings;
+pub use process_info::describe_driver;
+pub use wait::pause;
+
+/// With the time that a blocked release may hold events up, this bounds what a SIGKILL loses.
+const TICK: Duration = Duration::from_millis(40);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
+
+static WRITER: PerProcess<Writer> = PerProcess::new();
+
+struct Writer {
+    /// Only ever tried, since its holder may have crashed.
+    chunks: Mutex<Option<Box<Chunks>>>,
+    has_thread: AtomicBool,
+    ticking: AtomicBool,
+    /// Changes whenever the thread should wake.
+    alarm: AtomicU32,
+    flushes_asked: AtomicU32,
+    flushes_done: AtomicU32,
+}
+
+fn writer() -> &'static Writer {
+    WRITER.get_or_init(|| Writer {
+        chunks: Mutex::new(None),
+        has_thread: AtomicBool::new(false),
+        ticking: AtomicBool::new(true),
+        alarm: AtomicU32::new(0),
+        flushes_asked: AtomicU32::new(0),
+        flushes_done: AtomicU32::new(0),
+    })
+}
+
+/// The process that loaded the library or came from a `fork`. A `vfork` child shares its memory but is another.
+static OWNER: AtomicU32 = AtomicU32::new(0);
+
+fn is_owner() -> bool {
+    [0, std::process::id()].contains(&OWNER.load(Ordering::Relaxed))
+}
+
+/// Starts the writer thread. True for the one call in a process that does.
+#[inline]
+pub fn start() -> bool {
+    let writer = writer();
+    if writer.has_thread.load(Ordering::Relaxed) || writer.has_thread.swap(true, Ordering::AcqRel) {
+        return false;
+    }
+    let spawned = wait::with_signals_blocked(|| {
+        std::thread::Builder::new().name("graphwatch".into()).spawn(|| record::shield(|| writer.run()))
+    });
+    if let Err(error) = spawned {
+        writer.has_thread.store(false, Ordering::Release);
+        panic!("cannot start the writer thread: {error}");
+    }
+    true
+}
+
+/// Whether this process has used the driver or has flushed.
+pub fn has_trace() -> bool {
+    WRITER.get().is_some()
+}
+
+/// Wakes the writer thread early. False if there is none.
+pub fn hurry() -> bool {
+    WRITER.get().filter(|writer| writer.has_thread.load(Ordering::Acquire)).map(Writer::wake).is_some()
+}
+
+/// Writes all that has been recorded, creating the file if need be. It is async-signal-safe, and gives up after
+/// [`FLUSH_TIMEOUT`]. In a `vfork` child it does nothing.
+pub fn flush() {
+    if is_owner() {
+        record::shield(|| writer().flush());
+    }
+}
+
+/// Marks the end of this process's trace, if it has one, and flushes. Async-signal-safe.
+pub fn finish(cause: Cause) {
+    if has_trace() && is_owner() {
+        let end = Kind::ProcessEnd(ProcessEnd { cause: cause.into() });
+        record::enter_from_signal(|thread| thread.record(end, Stacks::None));
+        flush();
+    }
+}
+
+/// From now on only [`flush`] writes, so that the end of the process cannot cut a write in two.
+pub fn stop_ticking() {
+    if let Some(writer) = WRITER.get() {
+        writer.ticking.store(false, Ordering::Release);
+    }
+}
+
+pub fn claim_process() {
+    OWNER.store(std::process::id(), Ordering::Relaxed);
+}
+
+pub fn forget_parent() {
+    WRITER.forget();
+    claim_process();
+}
+
+/// Prints one line on standard error, without the locks of `std`.
+pub fn warn(message: &str) {
+    let line = format!("graphwatch: {message}\n");
+    // SAFETY: the buffer is valid for its length.
+    unsafe { libc::write(libc::STDERR_FILENO, line.as_ptr().cast(), line.len()) };
+}
+
+impl Writer {
+    fn run(&self) {
+        loop {
+            let alarm = self.alarm.load(Ordering::Acquire);
+            let asked = self.flushes_asked.load(Ordering::Acquire);
+            let next_tick = Instant::now() + TICK;
+            if asked != self.flushes_done.load(Ordering::Relaxed) {
+                if !self.write(Urgency::Flush) {
+                    continue;
+                }
+                self.flushes_done.store(asked, Ordering::Release);
+                wait::wake_all(&self.flushes_done);
+            } else if self.ticking.load(Ordering::Acquire) {
+                record::contain(callouts::writer_tick);
+                self.write(Urgency::Tick);
+            }
+            wait::while_equal(&self.alarm, alarm, next_tick);
+        }
+    }
+
+    fn wake(&self) {
+        self.alarm.fetch_add(1, Ordering::Release);
+        wait::wake_all(&self.alarm);
+    }
+
+    /// False, after a short pause, if another thread is writing.
+    fn write(&self, urgency: Urgency) -> bool {
+        let Ok(mut chunks) = self.chunks.try_lock() else {
+            pause(Duration::from_millis(1));
+            return false;
+        };
+        chunks.get_or_insert_with(|| Box::new(Chunks::new())).write(urgency);
+        true
+    }
+
+    fn flush(&self) {
+        let deadline = Instant::now() + FLUSH_TIMEOUT;
+        if !self.has_thread.load(Ordering::Acquire) {
+            while !wait::with_signals_blocked(|| self.write(Urgency::Flush)) && Instant::now() < deadline {}
+            return;
+        }
+        let ticket = self.flushes_asked.fetch_add(1, Ordering::AcqRel) + 1;
+        self.wake();
+        loop {
+            let done = self.flushes_done.load(Ordering::Acquire);
+            if done >= ticket || Instant::now() >= deadline || self.chunks.is_poisoned() {
+                return;
+            }
+            wait::while_equal(&self.flushes_done, done, deadline);
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! Who this process is.
+
+use std::collections::BTreeSet;
+use std::time::SystemTime;
+
+use graphwatch_protos::trace::ProcessInfo;
+
+use crate::record::{self, PerProcess};
+
+/// The beginnings of the file names of CUDA's libraries.
+const CUDA_LIBRARIES: &[&str] = &[
+    "libcuda",
+    "libcublas",
+    "libcudnn",
+    "libcufft",
+    "libcupti",
+    "libcurand",
+    "libcusolver",
+    "libcusparse",
+    "libcutensor",
+    "libnccl",
+    "libnvJitLink",
+    "libnvrtc",
+    "libnvshmem",
+];
+
+/// The driver's version, and the names of its GPUs.
+static DRIVER: PerProcess<(u32, Vec<String>)> = PerProcess::new();
+
+pub fn describe_driver(version: u32, gpus: Vec<String>) {
+    DRIVER.get_or_init(|| (version, gpus));
+}
+
+pub fn describe() -> ProcessInfo {
+    let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    let mut info = ProcessInfo {
+        monotonic_time: record::now(),
+        wall_time: since_epoch.as_nanos() as u64,
+        pid: std::process::id(),
+        parent_pid: std::os::unix::process::parent_id(),
+        host: host(),
+        command: command(),
+        rank: rank(),
+        recorder_version: env!("CARGO_PKG_VERSION").into(),
+        working_directory: std::env::current_dir().unwrap_or_default().to_string_lossy().into_owned(),
+        ..ProcessInfo::default()
+    };
+    refresh(&mut info);
+    info
+}
+
+/// Brings up to date what is learnt as the program runs, and tells whether any of it changed.
+pub fn refresh(info: &mut ProcessInfo) -> bool {
+    let (version, gpus) = DRIVER.get().cloned().unwrap_or_default();
+    let mut libraries = cuda_libraries();
+    libraries.extend(info.cuda_libraries.iter().cloned());
+    let changed = version != info.driver_version || libraries.len() != info.cuda_libraries.len();
+    (info.driver_version, info.gpus, info.cuda_libraries) = (version, gpus, libraries.into_iter().collect());
+    changed
+}
+
+/// From the kernel's map, which has the names behind symbolic links and needs none of the loader's locks.
+fn cuda_libraries() -> BTreeSet<String> {
+    let maps = std::fs::read("/proc/self/maps").unwrap_or_default();
+    String::from_utf8_lossy(&maps)
+        .lines()
+        .filter_map(|line| Some(line.rsplit_once('/')?.1))
+        .filter(|name| CUDA_LIBRARIES.iter().any(|prefix| name.starts_with(prefix)))
+        .map(str::to_owned)
+        .collect()
+}
+
+pub fn host() -> String {
+    std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().to_owned()
+}
+
+fn command() -> Vec<String> {
+    let line = std::fs::read("/proc/self/cmdline").unwrap_or_default();
+    String::from_utf8_lossy(&line).split_terminator('\0').take(1).map(str::to_owned).collect()
+}
+
+pub fn rank() -> Option<u32> {
+    std::env::var("RANK").ok()?.parse().ok()
+}
+
+/// Whether the driver has been described since `info` was refreshed.
+pub fn lacks_driver(info: &ProcessInfo) -> bool {
+    DRIVER.get().is_some_and(|(version, _)| *version != info.driver_version)
+}
