@@ -3,7 +3,9 @@
 //! Each runs under [`crate::record::contain`], so it may record events and cannot disturb `errno`.
 
 /// In every process, before `main`. Must take microseconds.
-pub fn library_loaded() {}
+pub fn library_loaded() {
+    crate::cupti::find_next_getenv();
+}
 
 /// Before the process's first recorded driver call, which is usually `cuInit`.
 pub fn first_driver_use() {}
@@ -12,13 +14,20 @@ pub fn first_driver_use() {}
 pub fn before_init() {}
 
 /// After the first `cuInit` that succeeds.
-pub fn after_init() {}
+pub fn after_init() {
+    crate::cupti::after_init();
+}
 
 /// Streams here and below are as in `Event::stream`.
 pub fn before_graph_launch(_exec: u64, _stream: u64) {}
 
 /// After a launch that succeeded.
 pub fn after_graph_launch(_exec: u64, _stream: u64) {}
+
+/// Before a call that begins a capture or creates an empty graph.
+pub fn before_new_graph() {
+    crate::cupti::before_new_graph();
+}
 
 pub fn capture_began(_stream: u64) {}
 

@@ -5,6 +5,7 @@
 #![allow(dead_code, unused_imports, unused_macros)] // Until every part has landed.
 
 mod callouts;
+mod cupti;
 mod exports;
 mod heap;
 mod interpose;

@@ -10,6 +10,7 @@ pub struct Foreign {
 
 static FOREIGN: &[&[Foreign]] = &[
     // One line for each module that has any.
+    crate::cupti::FIRST_CALLS,
 ];
 
 pub fn named(name: &CStr) -> Option<&'static Foreign> {

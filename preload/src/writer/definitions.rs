@@ -67,6 +67,8 @@ impl Definer {
     fn define_kind(&mut self, kind: &Kind) {
         match kind {
             Kind::FunctionLookup(lookup) => self.text(lookup.name),
+            Kind::GpuWork(work) => self.text(work.name),
+            Kind::Annotation(annotation) => self.text(annotation.name),
             Kind::ContextDestroy(destroy) => self.context(destroy.context),
             _ => {}
         }

@@ -21,7 +21,7 @@ use crate::record::{self, PerProcess, Stacks};
 pub use arguments::LaunchHeader;
 use chunks::{Chunks, Urgency};
 pub use output::read_settings;
-pub use process_info::describe_driver;
+pub use process_info::{describe_driver, driver_version};
 pub use wait::pause;
 
 /// With the time that a blocked release may hold events up, this bounds what a SIGKILL loses.

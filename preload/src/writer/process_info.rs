@@ -87,3 +87,8 @@ pub fn rank() -> Option<u32> {
 pub fn lacks_driver(info: &ProcessInfo) -> bool {
     DRIVER.get().is_some_and(|(version, _)| *version != info.driver_version)
 }
+
+/// As `cuDriverGetVersion` gives it; 0 before the driver has been described.
+pub fn driver_version() -> u32 {
+    DRIVER.get().map_or(0, |(version, _)| *version)
+}

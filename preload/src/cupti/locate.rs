@@ -1,0 +1,75 @@
+//! Decides which CUPTI to use, if any.
+
+use std::path::{Path, PathBuf};
+
+use crate::{loaded, writer};
+
+/// Set by the launchers of Nsight Systems, Nsight Compute and compute-sanitizer, and for any injected profiler.
+const TOOL_VARIABLES: [&str; 4] = [
+    "CUDA_INJECTION64_PATH",
+    "NSYS_PROFILING_SESSION_ID",
+    "NV_COMPUTE_PROFILER_PERFWORKS_DIR",
+    "NV_SANITIZER_INJECTION_PORT_BASE",
+];
+const TOOLKIT_VARIABLES: [&str; 2] = ["CUDA_HOME", "CUDA_PATH"];
+const DEFAULT_TOOLKIT: &str = "/usr/local/cuda";
+const IN_TOOLKIT: [&str; 3] = ["extras/CUPTI/lib64", "lib64", "lib"];
+const IN_SITE_PACKAGES: [&str; 2] = ["nvidia/cu13/lib", "nvidia/cuda_cupti/lib"];
+
+/// The variable that shows another tool to be attached.
+pub fn attached_tool() -> Option<&'static str> {
+    TOOL_VARIABLES.into_iter().find(|name| setting(name).is_some())
+}
+
+pub fn loaded_copies() -> Vec<String> {
+    loaded_paths().into_iter().filter(|path| is_named(path, "libcupti")).collect()
+}
+
+/// A path or name for `dlopen`, or why there is none.
+///
+/// A library that the program loads later binds to ours if the names agree, so we prefer the one that it would load.
+pub fn find() -> Result<String, String> {
+    if let Some(path) = loaded_copies().into_iter().next().or_else(|| setting("GRAPHWATCH_CUPTI")) {
+        return Ok(path);
+    }
+    let loaded = loaded_paths();
+    if loaded.iter().any(|path| is_named(path, "libtorch_cuda.so")) {
+        return Err("this PyTorch may have CUPTI built in, and a second copy would break its profiler".into());
+    }
+    let names: Vec<_> =
+        (12..=(writer::driver_version() / 1000).min(13)).rev().map(|major| format!("libcupti.so.{major}")).collect();
+    let mut candidates = folders(&loaded).into_iter().flat_map(|at| names.iter().map(move |name| at.join(name)));
+    let found = candidates.find(|path| path.is_file()).ok_or("no libcupti was found: set GRAPHWATCH_CUPTI")?;
+    Ok(found.to_string_lossy().into_owned())
+}
+
+fn folders(loaded: &[String]) -> Vec<PathBuf> {
+    let is_site = |folder: &&Path| folder.ends_with("site-packages") || folder.ends_with("dist-packages");
+    let mut sites: Vec<_> = loaded.iter().filter_map(|path| Path::new(path).ancestors().find(is_site)).collect();
+    sites.dedup();
+    let wheels = sites.into_iter().flat_map(|site| IN_SITE_PACKAGES.map(|folder| site.join(folder)));
+    let runtimes = loaded.iter().filter(|path| is_named(path, "libcudart"));
+    let beside_runtime = runtimes.filter_map(|path| Some(Path::new(path).parent()?.to_owned()));
+    let search_path = setting("LD_LIBRARY_PATH").unwrap_or_default();
+    let searched = std::env::split_paths(&search_path).filter(|folder| folder.is_absolute());
+    let toolkits = TOOLKIT_VARIABLES.into_iter().filter_map(setting).chain([DEFAULT_TOOLKIT.into()]);
+    let in_toolkits = toolkits.flat_map(|toolkit| IN_TOOLKIT.map(|folder| Path::new(&toolkit).join(folder)));
+    wheels.chain(beside_runtime).chain(searched).chain(in_toolkits).collect()
+}
+
+pub fn setting(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+fn is_named(path: &str, prefix: &str) -> bool {
+    path.rsplit('/').next().is_some_and(|name| name.starts_with(prefix))
+}
+
+fn loaded_paths() -> Vec<String> {
+    let mut paths = Vec::new();
+    loaded::each(|object| {
+        paths.push(object.path());
+        None::<()>
+    });
+    paths
+}

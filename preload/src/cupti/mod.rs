@@ -1,0 +1,129 @@
+//! GPU time from CUPTI's activity API, for as long as nothing else in the process wants CUPTI.
+
+mod api;
+mod buffers;
+mod locate;
+mod nvtx;
+mod profilers;
+mod records;
+mod session;
+
+use std::sync::atomic::{AtomicU8, Ordering};
+
+pub use nvtx::find_next_getenv;
+pub use profilers::FIRST_CALLS;
+
+use crate::{record, writer};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Mode {
+    Off,
+    Graphs,
+    Kernels,
+}
+
+impl Mode {
+    const ALL: [Self; 3] = [Self::Off, Self::Graphs, Self::Kernels];
+    const DEFAULT: Self = Self::Off;
+
+    fn current() -> Self {
+        static CHOSEN: AtomicU8 = AtomicU8::new(u8::MAX);
+        Self::ALL.get(usize::from(CHOSEN.load(Ordering::Relaxed))).copied().unwrap_or_else(|| {
+            let mode = Self::from_setting();
+            CHOSEN.store(mode as u8, Ordering::Relaxed);
+            mode
+        })
+    }
+
+    fn from_setting() -> Self {
+        let Some(value) = locate::setting("GRAPHWATCH_GPU") else { return Self::DEFAULT };
+        Self::ALL.into_iter().find(|mode| value.eq_ignore_ascii_case(mode.name())).unwrap_or_else(|| {
+            writer::warn(&format!("GRAPHWATCH_GPU is {value:?}, not off, graphs or kernels: using off"));
+            Self::Off
+        })
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Off => "off",
+            Self::Graphs => "graphs",
+            Self::Kernels => "kernels",
+        }
+    }
+
+    /// CUPTI times either a graph or its nodes, never both.
+    fn kinds(self) -> &'static [u32] {
+        match self {
+            Self::Off => &[],
+            Self::Graphs => &[records::REPLAY],
+            Self::Kernels => &[records::KERNEL, records::COPY, records::PEER_COPY, records::FILL],
+        }
+    }
+
+    /// How the names of the calls that launch those kinds begin.
+    fn calls(self) -> &'static [&'static str] {
+        match self {
+            Self::Off => &[],
+            Self::Graphs => &["cuGraphLaunch"],
+            Self::Kernels => &["cuGraphLaunch", "cuLaunch", "cuMemcpy", "cuMemset"],
+        }
+    }
+
+    /// Only full buffers come back before exit, so this bounds what a killed process loses.
+    fn buffer_bytes(self) -> usize {
+        if self == Self::Kernels { 256 << 10 } else { 16 << 10 }
+    }
+}
+
+pub fn after_init() {
+    match Mode::current() {
+        Mode::Off => return report(Err("GRAPHWATCH_GPU is off".into())),
+        Mode::Graphs => {}
+        Mode::Kernels => start(),
+    }
+    nvtx::invite();
+}
+
+/// An attached CUPTI slows every launch a little, so a program does without it until its first graph.
+/// Any later would be unsafe: CUPTI must see each graph being made.
+pub fn before_new_graph() {
+    if Mode::current() == Mode::Graphs {
+        start();
+    }
+}
+
+/// For `GraphInstantiate::gpu_graph`.
+///
+/// # Safety
+/// `exec` is a live `CUgraphExec`.
+pub unsafe fn graph_number(exec: u64) -> u32 {
+    // SAFETY: the caller's promise.
+    session::running().map_or(0, |session| unsafe { session.cupti.graph_number(exec) })
+}
+
+/// For `Node::gpu_index`.
+///
+/// # Safety
+/// `node` is 0 or a live `CUgraphNode`.
+pub unsafe fn node_index(node: u64) -> u32 {
+    let session = session::running().filter(|session| session.mode == Mode::Kernels && node != 0);
+    // SAFETY: the caller's promise.
+    session.map_or(0, |session| unsafe { session.cupti.node_index(node) })
+}
+
+fn start() {
+    session::start(Mode::current());
+}
+
+fn step_aside(reason: &str) {
+    nvtx::withdraw();
+    if Mode::current() != Mode::Off {
+        session::step_aside(reason);
+    }
+}
+
+/// Says in the trace what is timed from now on, or why nothing is.
+fn report(outcome: Result<String, String>) {
+    let (Ok(detail) | Err(detail)) = &outcome;
+    record::capability("gpu-time", outcome.is_ok(), detail);
+}
