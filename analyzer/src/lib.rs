@@ -1,10 +1,13 @@
 //! Replays a graphwatch trace and explains what went wrong in it.
 #![forbid(unsafe_code)]
 
+pub mod cli;
 pub mod escape;
 pub mod finding;
 pub mod input;
 pub mod model;
 pub mod replay;
+pub mod report;
 pub mod rules;
+pub mod symbols;
 pub mod words;

@@ -25,21 +25,29 @@ pub struct Traces {
     sources: Vec<Source>,
     /// Files without one intact chunk, given beside others that have some.
     blank: Vec<Damage>,
+    earlier_runs: Vec<PathBuf>,
     progress: Box<dyn Fn(u64, u64)>,
 }
 
 impl Traces {
     /// Opens files, gzipped or not, and the traces that lie directly inside folders.
     pub fn open(paths: &[PathBuf]) -> Result<Self, InputError> {
-        let mut sources = Vec::new();
+        let (mut sources, mut earlier_runs) = (Vec::new(), Vec::new());
         for path in paths {
             if path.is_dir() {
-                sources.extend(Source::all_in(path)?);
+                let (earlier, latest): (Vec<_>, _) =
+                    Source::all_in(path)?.into_iter().partition(Source::is_earlier_run);
+                if latest.is_empty() {
+                    sources.extend(earlier);
+                } else {
+                    sources.extend(latest);
+                    earlier_runs.extend(earlier.into_iter().map(|source| source.name));
+                }
             } else {
                 sources.push(Source::at(path)?);
             }
         }
-        Self::in_time_order(sources)
+        Ok(Self { earlier_runs, ..Self::in_time_order(sources)? })
     }
 
     /// A trace held in memory, which messages call `name`.
@@ -64,6 +72,7 @@ impl Traces {
         Ok(Self {
             sources: dated.into_iter().map(|(_, source)| source).collect(),
             blank: blank.into_iter().map(|error| Damage { path: error.path, harm: Harm::NothingIntact }).collect(),
+            earlier_runs: Vec::new(),
             progress: Box::new(|_, _| ()),
         })
     }
@@ -71,6 +80,11 @@ impl Traces {
     /// The files that hold chunks, in the order in which they are read.
     pub fn paths(&self) -> impl Iterator<Item = &PathBuf> {
         self.sources.iter().map(|source| &source.name)
+    }
+
+    /// The traces in a folder that were left out, because a later run had set them aside.
+    pub fn earlier_runs(&self) -> &[PathBuf] {
+        &self.earlier_runs
     }
 
     /// Has every later read call `progress` after each chunk, with the bytes done and the bytes in all.

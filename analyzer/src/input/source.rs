@@ -51,6 +51,11 @@ impl Source {
         if sources.is_empty() { Err(Problem::NoTracesInFolder.at(folder)) } else { Ok(sources) }
     }
 
+    /// The recorder renames the trace that it finds at its output path to `STEM.old-RUN.EXT`.
+    pub fn is_earlier_run(&self) -> bool {
+        self.name.file_name().is_some_and(|name| name.to_string_lossy().contains(".old-"))
+    }
+
     fn may_be_a_trace(&self) -> bool {
         let name = self.name.to_string_lossy();
         let named_like_one = name.ends_with(".pb") || name.ends_with(".pb.gz");

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use graphwatch_protos::trace;
 use rustc_hash::FxHashMap;
 
-use super::frame::{Frame, NativeAddress, is_plumbing};
+use super::frame::{Frame, NativeAddress, is_cuda_library, is_plumbing};
 use super::kernels::{Invocation, Kernel};
 use super::{Call, StackId};
 
@@ -146,11 +146,4 @@ impl Definitions {
             }),
         }
     }
-}
-
-fn is_cuda_library(path: &str) -> bool {
-    let name = path.rsplit('/').next().unwrap_or(path);
-    ["libcuda", "libcublas", "libcudnn", "libgraphwatch", "libc10", "libtorch"]
-        .iter()
-        .any(|prefix| name.starts_with(prefix))
 }

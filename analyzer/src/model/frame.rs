@@ -31,6 +31,14 @@ pub fn is_plumbing(file: &str) -> bool {
     generated || is_inductor_output(file) || file.contains("/lib/python3.") || file.contains("/lib64/python3.")
 }
 
+/// The same for a native library.
+pub fn is_cuda_library(path: &str) -> bool {
+    let name = path.rsplit('/').next().unwrap_or(path);
+    ["libcuda", "libcublas", "libcudnn", "libgraphwatch", "libc10", "libtorch"]
+        .iter()
+        .any(|prefix| name.starts_with(prefix))
+}
+
 /// Inductor names a file by a 52-character hash, in a folder named by the hash's second and third characters.
 fn is_inductor_output(file: &str) -> bool {
     let mut parts = file.rsplit('/');

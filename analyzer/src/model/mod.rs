@@ -23,7 +23,7 @@ pub use access::{Access, Action, Mode, Operand, Touch, Work};
 pub use call::{Call, StackId};
 pub use captures::{Capture, CaptureId, Captures};
 pub use definitions::{Definitions, Line};
-pub use frame::{Frame, NativeAddress, is_plumbing};
+pub use frame::{Frame, NativeAddress, is_cuda_library, is_plumbing};
 pub use graphs::{Graph, GraphId, Graphs};
 pub use memory::{Buffer, Memory, Source};
 pub use places::{Place, PlaceId, Places, PortRef, Visitor};

@@ -1,6 +1,6 @@
 //! What a process's trace held, and what it lacked.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use graphwatch_protos::trace::{self, event::Kind, process_end::Cause};
 
@@ -12,6 +12,8 @@ pub struct Tally {
     /// Kernel launches that succeeded, captured ones included.
     pub launches: u64,
     pub replays: u64,
+    /// Allocations inside a framework's pool.
+    pub blocks: u64,
     /// CLOCK_MONOTONIC nanoseconds of the earliest entry and the latest exit.
     pub first_time: u64,
     pub last_time: u64,
@@ -25,6 +27,8 @@ pub struct Tally {
     /// How the process ended, if it got to say so.
     pub end: Option<Cause>,
     pub capabilities: BTreeMap<String, trace::Capability>,
+    /// The commands of children that were started without the library.
+    pub unwatched: BTreeSet<Vec<String>>,
     /// The sequence number of the last event before the latest loss.
     pub(super) last_loss: Option<u64>,
 }
@@ -44,6 +48,8 @@ impl Tally {
         match &event.kind {
             Some(Kind::Launch(_)) if matches!(effect, Effect::Ran(..) | Effect::Captured(..)) => self.launches += 1,
             Some(Kind::GraphLaunch(_)) if event.result == 0 => self.replays += 1,
+            Some(Kind::BlockAlloc(_)) => self.blocks += 1,
+            Some(Kind::ChildStart(child)) if child.lost_preload => drop(self.unwatched.insert(child.command.clone())),
             Some(Kind::Lost(lost)) => {
                 self.dropped_events = self.dropped_events.saturating_add(lost.events);
                 self.last_loss = Some(call.sequence);

@@ -1,0 +1,172 @@
+//! Turns a replay's outcome into one [`Report`], which is then printed as text or as JSON. Nothing here knows a rule.
+
+mod coverage;
+mod filter;
+mod fold;
+mod native;
+mod plumbing;
+mod processes;
+mod source;
+mod stack;
+mod text;
+
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+pub use coverage::Coverage;
+pub use filter::{Filter, Ignore};
+use processes::ProcessEntry;
+pub use source::PathMapping;
+pub use stack::StackReader;
+use stack::{ShownFrame, ShownStack};
+
+use crate::escape::printable_json;
+use crate::finding::{Finding, Severity};
+use crate::input::Damage;
+use crate::model::Process;
+use crate::replay::Outcome;
+
+/// Raised when a field of the JSON goes or changes its meaning, not when one is added.
+const SCHEMA: u32 = 1;
+
+/// Its fields are the JSON's, as docs/json.md describes them.
+#[derive(Serialize)]
+pub struct Report {
+    schema: u32,
+    summary: Totals,
+    findings: Vec<ShownFinding>,
+    pub coverage: Coverage,
+    processes: Vec<ProcessEntry>,
+}
+
+#[derive(Serialize)]
+struct Totals {
+    traces: Vec<String>,
+    runs: u64,
+    processes: u64,
+    captures: u64,
+    replays: u64,
+    launches: u64,
+    events: u64,
+    ignored_findings: u64,
+}
+
+#[derive(Serialize)]
+struct ShownFinding {
+    rule: &'static str,
+    #[serde(serialize_with = "serialize_severity")]
+    severity: Severity,
+    count: u64,
+    message: String,
+    help: String,
+    notes: Vec<String>,
+    addresses: Vec<String>,
+    processes: Vec<usize>,
+    ranks: Vec<u32>,
+    sites: Vec<ShownSite>,
+}
+
+#[derive(Serialize)]
+struct ShownSite {
+    label: String,
+    thread: u32,
+    thread_name: String,
+    /// The frame to look at.
+    location: Option<ShownFrame>,
+    stack: ShownStack,
+}
+
+/// What was read, and how that went.
+pub struct Input {
+    pub paths: Vec<PathBuf>,
+    pub damage: Vec<Damage>,
+}
+
+impl Report {
+    pub fn new(outcome: &Outcome, input: &Input, filter: &Filter, mappings: &[PathMapping]) -> Self {
+        let processes = &outcome.processes;
+        let findings = fold::across_processes(&outcome.findings);
+        let found = findings.len();
+        let mut stacks = StackReader::new(mappings);
+        stacks.prepare(findings.iter().flat_map(|finding| &finding.sites).flat_map(|site| &site.stack));
+        let mut findings: Vec<_> =
+            findings.into_iter().map(|finding| ShownFinding::new(finding, processes, &mut stacks)).collect();
+        findings.retain(|finding| filter.keeps(finding));
+        Self {
+            schema: SCHEMA,
+            summary: Totals::new(input, processes, found - findings.len()),
+            findings,
+            coverage: Coverage::new(processes, &input.damage),
+            processes: processes.iter().map(ProcessEntry::new).collect(),
+        }
+    }
+
+    pub fn worst_severity(&self) -> Option<Severity> {
+        self.findings.iter().map(|finding| finding.severity).max()
+    }
+
+    pub fn to_json(&self) -> String {
+        let json = serde_json::to_string_pretty(self).expect("a report has only string keys");
+        format!("{}\n", printable_json(&json))
+    }
+}
+
+impl Totals {
+    fn new(input: &Input, processes: &[Process], ignored_findings: usize) -> Self {
+        let sum = |count: fn(&Process) -> u64| processes.iter().map(count).sum();
+        let runs: std::collections::BTreeSet<_> = processes.iter().map(|process| process.origin.run).collect();
+        Self {
+            traces: input.paths.iter().map(|path| path.display().to_string()).collect(),
+            runs: runs.len() as u64,
+            processes: processes.len() as u64,
+            captures: sum(|process| process.captures.count().into()),
+            replays: sum(|process| process.tally.replays),
+            launches: sum(|process| process.tally.launches),
+            events: sum(|process| process.tally.events),
+            ignored_findings: ignored_findings as u64,
+        }
+    }
+}
+
+impl ShownFinding {
+    fn new(finding: Finding, processes: &[Process], stacks: &mut StackReader) -> Self {
+        let found_in = || finding.processes.iter().filter_map(|index| processes.get(*index));
+        let first = found_in().next();
+        let ranks: std::collections::BTreeSet<_> = found_in().filter_map(|process| process.info.rank).collect();
+        let sites = finding.sites.into_iter().map(|site| {
+            let stack = stacks.read(&site.stack, first.map_or("", |process| &process.info.working_directory));
+            ShownSite {
+                label: site.label,
+                thread: site.thread,
+                thread_name: first.map_or("", |process| process.definitions.thread_name(site.thread)).to_owned(),
+                location: stack.telling().first().copied().cloned(),
+                stack,
+            }
+        });
+        Self {
+            rule: finding.rule,
+            severity: finding.severity,
+            count: finding.count,
+            message: finding.message,
+            help: finding.help,
+            notes: finding.notes,
+            addresses: finding.addresses.iter().map(|address| format!("{address:#x}")).collect(),
+            ranks: ranks.into_iter().collect(),
+            sites: sites.collect(),
+            processes: finding.processes,
+        }
+    }
+}
+
+fn severity_name(severity: Severity) -> &'static str {
+    match severity {
+        Severity::Note => "note",
+        Severity::Warning => "warning",
+        Severity::Error => "error",
+    }
+}
+
+fn serialize_severity<S: serde::Serializer>(severity: &Severity, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(severity_name(*severity))
+}

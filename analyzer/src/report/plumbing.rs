@@ -1,0 +1,77 @@
+//! Marks the frames that the text report skips.
+
+use super::stack::ShownFrame;
+use crate::model::{is_cuda_library, is_plumbing};
+
+const RUNTIME_LIBRARIES: [&str; 8] =
+    ["libc.so", "libc-", "libpthread", "libstdc++", "libgcc_s", "ld-linux", "libffi", "libpython"];
+/// Headers and crates that are compiled into the user's own binary.
+const TOOLCHAIN_SOURCES: [&str; 8] = [
+    "/usr/include/",
+    "/include/c++/",
+    "/include/crt/",
+    "/cuda_runtime.h",
+    "/tmpxft_",
+    "/rustc/",
+    "/lib/rustlib/",
+    "/cudarc-",
+];
+/// nvcc wraps a `<<<>>>` launch in this, and that in a host function with the kernel's own name and line.
+const LAUNCH_STUB: &str = "__device_stub_";
+
+pub fn mark(frames: &mut [ShownFrame]) {
+    let with_debug_info: Vec<_> =
+        frames.iter().filter(|frame| frame.file.is_some()).filter_map(|frame| frame.library.clone()).collect();
+    let mut calls_launch_stub = false;
+    for frame in frames {
+        let is_launch_stub = frame.function.as_ref().is_some_and(|function| function.contains(LAUNCH_STUB));
+        frame.plumbing = match (&frame.library, &frame.file) {
+            (None, file) => file.as_deref().is_some_and(is_plumbing),
+            (Some(library), _) if is_runtime(library) || is_launch_stub || calls_launch_stub => true,
+            (Some(_), Some(file)) => TOOLCHAIN_SOURCES.iter().any(|part| file.contains(part)),
+            // Linked in from elsewhere, as the CUDA runtime is by default.
+            (Some(library), None) => with_debug_info.contains(library),
+        };
+        // clang's stub is the wrapper itself, and only nvcc's has the mangled kernel name after it.
+        calls_launch_stub = frame.function.as_ref().is_some_and(|function| function.contains("__device_stub__Z"));
+    }
+}
+
+fn is_runtime(library: &str) -> bool {
+    let name = library.rsplit('/').next().unwrap_or(library);
+    let is_interpreter =
+        name.strip_prefix("python").is_some_and(|rest| rest.chars().all(|c| ".0123456789".contains(c)));
+    is_interpreter
+        || is_cuda_library(library)
+        || is_plumbing(library)
+        || RUNTIME_LIBRARIES.iter().any(|prefix| name.starts_with(prefix))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_kernel_launch_is_blamed_on_its_caller() {
+        let stack = [
+            ("/usr/lib/libcuda.so.1", "cuLaunchKernel", None),
+            ("/job/solver", "cudaLaunchKernel", None),
+            ("/job/solver", "__cudaLaunchKernel_helper", Some("/usr/local/cuda/include/crt/device_functions.h")),
+            ("/job/solver", "__device_stub__Z5scalePf(float*)", Some("/job/solver.cudafe1.stub.c")),
+            ("/job/solver", "scale(float*)", Some("/job/solver.cu")),
+            ("/job/solver", "step()", Some("/job/solver.cu")),
+            ("/job/libdriver.so", "drive", None),
+            ("/usr/lib/libc.so.6", "__libc_start_main", None),
+        ];
+        let mut frames = stack.map(|(library, function, file)| ShownFrame {
+            library: Some(library.into()),
+            function: Some(function.into()),
+            file: file.map(String::from),
+            ..ShownFrame::default()
+        });
+        mark(&mut frames);
+        let kept: Vec<_> =
+            frames.into_iter().filter(|frame| !frame.plumbing).flat_map(|frame| frame.function).collect();
+        assert_eq!(kept, ["step()", "drive"]);
+    }
+}

@@ -1,0 +1,173 @@
+//! The report as a compiler would print it.
+
+use std::fmt::{self, Display, Formatter};
+
+use anstyle::{AnsiColor, Style};
+use rustc_hash::FxHashMap;
+
+use super::processes::name_group;
+use super::stack::ShownFrame;
+use super::{Report, ShownFinding, ShownSite, severity_name};
+use crate::escape::{printable, shell_command};
+use crate::finding::Severity;
+use crate::words::counted;
+
+const MOST_FINDINGS_OF_A_RULE: u64 = 10;
+const MOST_CALLERS: usize = 4;
+/// Without source lines, the stack is all that there is to go by.
+const MOST_BARE_CALLERS: usize = 24;
+const MOST_CHARACTERS: usize = 140;
+
+const STRONG: Style = Style::new().bold();
+const FAINT: Style = Style::new().dimmed();
+const MARGIN: Style = AnsiColor::Blue.on_default().bold();
+
+/// Every piece of text goes through here, since nearly any may hold something from the trace.
+fn paint(style: Style, text: &str) -> String {
+    format!("{style}{}{style:#}", printable(text))
+}
+
+fn severity_style(severity: Severity) -> Style {
+    let colour = match severity {
+        Severity::Note => AnsiColor::Cyan,
+        Severity::Warning => AnsiColor::Yellow,
+        Severity::Error => AnsiColor::Red,
+    };
+    colour.on_default().bold()
+}
+
+/// With ANSI colours, for the output stream to keep or strip.
+impl Display for Report {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        self.write_opening(f)?;
+        let mut of_rule: FxHashMap<&str, u64> = FxHashMap::default();
+        let mut left_out = 0;
+        for finding in &self.findings {
+            match of_rule.entry(finding.rule).and_modify(|count| *count += 1).or_insert(1) {
+                ..=MOST_FINDINGS_OF_A_RULE => self.write_finding(f, finding)?,
+                _ => left_out += 1,
+            }
+        }
+        if left_out > 0 {
+            writeln!(f, "\n{} of the same rules not shown: --format json has all", counted(left_out, "more finding"))?;
+        }
+        writeln!(f)?;
+        self.write_coverage(f)?;
+        self.write_verdict(f)
+    }
+}
+
+impl Report {
+    fn write_opening(&self, f: &mut Formatter) -> fmt::Result {
+        let totals = &self.summary;
+        let seen = [(totals.processes, "process"), (totals.captures, "capture"), (totals.replays, "replay")];
+        let seen = seen.map(|(count, noun)| counted(count, noun)).join(", ");
+        let files = match &totals.traces[..] {
+            [only] => only.clone(),
+            all => counted(all.len() as u64, "file"),
+        };
+        let runs = if totals.runs > 1 { format!(", from {} separate launches", totals.runs) } else { String::new() };
+        writeln!(f, "{} {seen} in {}{runs}", paint(STRONG, "graphwatch:"), printable(&files))
+    }
+
+    fn write_finding(&self, f: &mut Formatter, finding: &ShownFinding) -> fmt::Result {
+        let heading = format!("{}[{}]", severity_name(finding.severity), finding.rule);
+        writeln!(f, "\n{}: {}", paint(severity_style(finding.severity), &heading), paint(STRONG, &finding.message))?;
+        let mut shown_callers = Vec::new();
+        for site in &finding.sites {
+            write_site(f, site, &mut shown_callers)?;
+        }
+        let notes = finding.notes.iter().cloned().chain(self.occurrences(finding));
+        let help = Some(finding.help.clone()).filter(|help| !help.is_empty());
+        let why = finding.addresses.iter().take(2).map(|address| self.why_command(address));
+        let lines = notes.map(|note| ("note:", note)).chain(help.map(|help| ("help:", help)));
+        for (kind, line) in lines.chain(why.map(|command| ("more:", command))) {
+            writeln!(f, "  {} {}", paint(STRONG, kind), printable(&line))?;
+        }
+        Ok(())
+    }
+
+    /// "seen 38 times in ranks 0-1".
+    fn occurrences(&self, finding: &ShownFinding) -> Option<String> {
+        let times = (finding.count > 1).then(|| format!(" {} times", finding.count));
+        let group = finding.processes.iter().filter_map(|index| self.processes.get(*index));
+        let group =
+            (self.processes.len() > 1 && !finding.processes.is_empty()).then(|| format!(" in {}", name_group(group)));
+        (times.is_some() || group.is_some())
+            .then(|| format!("seen{}{}", times.unwrap_or_default(), group.unwrap_or_default()))
+    }
+
+    fn why_command(&self, address: &str) -> String {
+        let trace = if let [only] = &self.summary.traces[..] { only } else { "TRACE" };
+        shell_command(["graphwatch", "why", trace, address])
+    }
+
+    fn write_coverage(&self, f: &mut Formatter) -> fmt::Result {
+        for loss in &self.coverage.losses {
+            let heading = paint(severity_style(Severity::Warning), "warning:");
+            writeln!(f, "{heading} the trace is incomplete: {}", printable(loss))?;
+        }
+        let mut active: Vec<_> =
+            self.coverage.capabilities.iter().filter(|sense| sense.active).map(|sense| &*sense.name).collect();
+        active.dedup();
+        let state = self.coverage.losses.is_empty().then(|| "the trace is complete".to_owned());
+        let senses = (!active.is_empty()).then(|| format!("recorded with {}", active.join(", ")));
+        let overview = state.into_iter().chain(senses).reduce(|state, senses| format!("{state}; {senses}"));
+        for line in overview.iter().chain(&self.coverage.limits) {
+            writeln!(f, "{} {}", paint(STRONG, "coverage:"), printable(line))?;
+        }
+        Ok(())
+    }
+
+    fn write_verdict(&self, f: &mut Formatter) -> fmt::Result {
+        let counts = [Severity::Error, Severity::Warning, Severity::Note].into_iter().filter_map(|severity| {
+            let count = self.findings.iter().filter(|finding| finding.severity == severity).count();
+            (count > 0).then(|| paint(severity_style(severity), &counted(count as u64, severity_name(severity))))
+        });
+        let counts = counts.reduce(|all, count| format!("{all}, {count}"));
+        write!(f, "{}", counts.unwrap_or_else(|| paint(AnsiColor::Green.on_default().bold(), "no findings")))?;
+        if self.summary.ignored_findings > 0 {
+            write!(f, " ({} ignored)", self.summary.ignored_findings)?;
+        }
+        match self.findings.first() {
+            Some(first) => writeln!(f, "; to read about a rule, run `graphwatch explain {}`", first.rule),
+            None => writeln!(f),
+        }
+    }
+}
+
+/// Callers that an earlier site has shown are not repeated.
+fn write_site(f: &mut Formatter, site: &ShownSite, shown_callers: &mut Vec<Vec<String>>) -> fmt::Result {
+    let arrow = paint(MARGIN, "-->");
+    let frames = site.stack.telling();
+    let Some((location, callers)) = frames.split_first() else {
+        return writeln!(f, "  {arrow} (no stack recorded): {}", printable(&site.label));
+    };
+    writeln!(f, "  {arrow} {}: {}", printable(&describe(location)), paint(STRONG, &site.label))?;
+    if let Some(source) = &location.source {
+        writeln!(f, "   {}    {}", paint(MARGIN, "|"), printable(&shortened(source)))?;
+    }
+    let mut callers: Vec<_> = callers.iter().map(|frame| describe(frame)).collect();
+    callers.dedup();
+    if shown_callers.contains(&callers) {
+        return Ok(());
+    }
+    let most = if location.file.is_some() { MOST_CALLERS } else { MOST_BARE_CALLERS };
+    let more = callers.len().checked_sub(most + 1).map(|more| counted(more as u64 + 1, "more frame"));
+    for caller in callers.iter().take(most).chain(&more) {
+        writeln!(f, "      {}", paint(FAINT, &format!("from {caller}")))?;
+    }
+    shown_callers.push(callers);
+    Ok(())
+}
+
+fn describe(frame: &ShownFrame) -> String {
+    match frame.function.as_deref() {
+        None | Some("<module>") => frame.short_place.clone(),
+        Some(function) => format!("{} in {}", frame.short_place, shortened(function)),
+    }
+}
+
+fn shortened(text: &str) -> String {
+    text.char_indices().nth(MOST_CHARACTERS).map_or(text.to_owned(), |(end, _)| format!("{}...", &text[..end]))
+}
