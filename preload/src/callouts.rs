@@ -2,13 +2,22 @@
 //!
 //! Each runs under [`crate::record::contain`], so it may record events and cannot disturb `errno`.
 
+use crate::adapters::{self, Moment};
+
 /// In every process, before `main`. Must take microseconds.
 pub fn library_loaded() {
     crate::cupti::find_next_getenv();
 }
 
+/// When Python looks up the entry point of the extension module with this last name.
+pub fn python_extension_loading(name: &[u8]) {
+    adapters::notify(Moment::ExtensionLoading(name));
+}
+
 /// Before the process's first recorded driver call, which is usually `cuInit`.
-pub fn first_driver_use() {}
+pub fn first_driver_use() {
+    adapters::notify(Moment::FirstDriverUse);
+}
 
 /// Before each `cuInit`.
 pub fn before_init() {}
@@ -19,7 +28,9 @@ pub fn after_init() {
 }
 
 /// Streams here and below are as in `Event::stream`.
-pub fn before_graph_launch(_exec: u64, _stream: u64) {}
+pub fn before_graph_launch(exec: u64, _stream: u64) {
+    adapters::notify(Moment::BeforeGraphLaunch { exec });
+}
 
 /// After a launch that succeeded.
 pub fn after_graph_launch(_exec: u64, _stream: u64) {}
@@ -29,20 +40,30 @@ pub fn before_new_graph() {
     crate::cupti::before_new_graph();
 }
 
-pub fn capture_began(_stream: u64) {}
+pub fn capture_began(stream: u64) {
+    adapters::notify(Moment::CaptureBegan { stream });
+}
 
 /// `graph` is 0 when the capture failed.
-pub fn capture_ended(_stream: u64, _graph: u64) {}
+pub fn capture_ended(stream: u64, graph: u64) {
+    adapters::notify(Moment::CaptureEnded { stream, graph });
+}
 
-pub fn graph_instantiated(_exec: u64, _graph: u64) {}
+pub fn graph_instantiated(exec: u64, graph: u64) {
+    adapters::notify(Moment::GraphInstantiated { exec, graph });
+}
 
-pub fn graph_exec_destroying(_exec: u64) {}
+pub fn graph_exec_destroying(exec: u64) {
+    adapters::notify(Moment::GraphExecDestroying { exec });
+}
 
 /// On the writer thread, before each periodic write. Must not block.
 pub fn writer_tick() {}
 
 /// In the child of a `fork`, where only async-signal-safe calls are allowed.
-pub fn forked_child() {}
+pub fn forked_child() {
+    adapters::notify(Moment::ForkedChild);
+}
 
 /// At normal exit, after the program's and the driver's own exit handlers.
 pub fn process_exiting() {}

@@ -4,9 +4,9 @@
 //! [`writer`] thread turns what all threads recorded into chunks of the trace.
 #![allow(dead_code, unused_imports, unused_macros)] // Until every part has landed.
 
+mod adapters;
 mod callouts;
 mod cupti;
-mod exports;
 mod heap;
 mod interpose;
 mod lifecycle;

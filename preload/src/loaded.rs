@@ -1,7 +1,7 @@
 //! The executable and the shared objects that are loaded now.
 
 use std::ffi::{CStr, c_int, c_void};
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 use std::slice;
 
 use libc::{Elf64_Phdr, Elf64_Sym, dl_phdr_info};
@@ -40,6 +40,27 @@ pub fn containing<R>(address: usize, mut visit: impl FnMut(&Object) -> R) -> Opt
 /// Whether `address` lies in this library.
 pub fn is_ours(address: usize) -> bool {
     containing(address, |object| object.is_this_library()) == Some(true)
+}
+
+/// The first definition of `name` in load order, other than this library's own. Unlike `dlsym`, this sees objects that
+/// were loaded locally, allocates nothing, and leaves `dlerror` alone.
+pub fn export(name: &CStr) -> Option<usize> {
+    each(|object| object.export(name).filter(|_| !object.is_this_library()))
+}
+
+/// The same, for a function.
+///
+/// # Safety
+/// `F` is the function's pointer type.
+pub unsafe fn function<F: Copy>(name: &CStr) -> Option<F> {
+    const { assert!(size_of::<F>() == size_of::<usize>()) };
+    // SAFETY: the caller's promise.
+    export(name).map(|address| unsafe { std::mem::transmute_copy(&address) })
+}
+
+/// Grows whenever an object is loaded.
+pub fn load_count() -> u64 {
+    each(|object| Some(object.0.dlpi_adds)).unwrap_or(0)
 }
 
 /// Grows whenever an object is unloaded.
@@ -120,6 +141,20 @@ impl Object<'_> {
         }
     }
 
+    /// Finds nothing without a GNU hash table, which every current linker writes.
+    fn export(&self, name: &CStr) -> Option<usize> {
+        let (symbols, names) = (self.table::<Elf64_Sym>(DT_SYMTAB)?, self.table::<libc::c_char>(DT_STRTAB)?);
+        let hash = name.to_bytes().iter().fold(5381u32, |hash, &byte| hash.wrapping_mul(33).wrapping_add(byte.into()));
+        let table = self.gnu_hash()?;
+        let bucket = table.buckets[(hash as usize).checked_rem(table.buckets.len())?];
+        // SAFETY: the loader reads the same entries to link the object.
+        table.chain(bucket)?.map(|index| unsafe { &*symbols.add(index) }).find_map(|symbol| {
+            // SAFETY: as above.
+            let matches = symbol.st_shndx != 0 && unsafe { CStr::from_ptr(names.add(symbol.st_name as usize)) } == name;
+            matches.then(|| self.bias().wrapping_add(symbol.st_value as usize))
+        })
+    }
+
     fn table<T>(&self, tag: u64) -> Option<*const T> {
         let (words, _) = self.contents(libc::PT_DYNAMIC).next()?.as_chunks::<8>();
         let entry = words.chunks_exact(2).find(|entry| u64::from_ne_bytes(entry[0]) == tag)?;
@@ -129,18 +164,38 @@ impl Object<'_> {
     }
 
     fn symbol_count(&self) -> Option<usize> {
-        // SAFETY: these follow the layouts of the two kinds of ELF hash table.
+        let Some(table) = self.gnu_hash() else {
+            // SAFETY: the second word of the older kind of hash table.
+            return Some(unsafe { *self.table::<u32>(DT_HASH)?.add(1) } as usize);
+        };
+        Some(table.chain(*table.buckets.iter().max()?)?.end)
+    }
+
+    fn gnu_hash(&self) -> Option<GnuHash<'_>> {
+        let table = self.table::<u32>(DT_GNU_HASH)?;
+        // SAFETY: this follows the table's layout.
         unsafe {
-            let Some(table) = self.table::<u32>(DT_GNU_HASH) else {
-                return Some(*self.table::<u32>(DT_HASH)?.add(1) as usize);
-            };
             let [bucket_count, first_hashed, bloom_words] = table.cast::<[u32; 3]>().read().map(|word| word as usize);
             let buckets = table.add(4 + 2 * bloom_words);
-            let last_chain = *slice::from_raw_parts(buckets, bucket_count).iter().max()? as usize;
             let chains = buckets.add(bucket_count);
-            let last = (last_chain.checked_sub(first_hashed)?..).find(|&index| *chains.add(index) & 1 == 1)?;
-            Some(first_hashed + last + 1)
+            Some(GnuHash { buckets: slice::from_raw_parts(buckets, bucket_count), chains, first_hashed })
         }
+    }
+}
+
+struct GnuHash<'a> {
+    buckets: &'a [u32],
+    chains: *const u32,
+    first_hashed: usize,
+}
+
+impl GnuHash<'_> {
+    /// The indices of a bucket's symbols.
+    fn chain(&self, bucket: u32) -> Option<Range<usize>> {
+        let first = Some(bucket as usize).filter(|&first| first != 0 && first >= self.first_hashed)?;
+        // SAFETY: the low bit ends every chain.
+        let last = (first..).find(|index| unsafe { *self.chains.add(index - self.first_hashed) } & 1 == 1)?;
+        Some(first..last + 1)
     }
 }
 
@@ -156,5 +211,11 @@ mod tests {
         });
         assert_eq!(described, Some((true, Some(c"qsort".to_owned()), true)));
         assert!(!is_ours(address) && containing(8, |_| ()).is_none());
+    }
+
+    #[test]
+    fn exports_are_found_by_name() {
+        assert_eq!(export(c"qsort"), Some(libc::qsort as *const () as usize));
+        assert_eq!(export(c"nothing_defines_this"), None);
     }
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::symbol::{Dlsym, libc_dlsym, lookup, lookup_near};
 use super::{Entry, foreign, jump_hook};
-use crate::{loaded, record};
+use crate::{callouts, loaded, record};
 
 #[cfg(not(test))]
 jump_hook!("dlsym", choose);
@@ -17,6 +17,9 @@ extern "C" fn choose(entry: &Entry) -> usize {
     let [handle, name, ..] = entry.arguments;
     // SAFETY: `dlsym` takes a C string.
     let name = (name != 0).then(|| unsafe { CStr::from_ptr(name as *const c_char) });
+    if let Some(extension) = name.and_then(|name| name.to_bytes().strip_prefix(b"PyInit_")) {
+        record::contain(|| callouts::python_extension_loading(extension));
+    }
     let target = name.filter(|name| is_watched(name)).and_then(|name| {
         record::shield(|| match handle as *mut c_void {
             libc::RTLD_DEFAULT | libc::RTLD_NEXT => in_callers_scope(name, entry.caller),

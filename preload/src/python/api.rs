@@ -4,12 +4,13 @@
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::marker::PhantomData;
-use std::panic::catch_unwind;
+use std::mem::ManuallyDrop;
 use std::ptr::{self, NonNull};
 use std::sync::OnceLock;
 
 use super::interpreter::Interpreter;
-use crate::exports;
+use super::layout::{OBJECT_TYPE, TYPE_FINALIZE, TYPE_FLAGS};
+use crate::{loaded, record};
 
 type Raw = *mut c_void;
 
@@ -25,7 +26,7 @@ macro_rules! c_api {
                 // SAFETY: the signatures are those of CPython 3.10 to 3.14.
                 unsafe {
                     Some(Self {
-                        $($name: exports::function(
+                        $($name: loaded::function(
                             CStr::from_bytes_with_nul(concat!(stringify!($name), "\0").as_bytes()).ok()?,
                         )?,)*
                     })
@@ -40,7 +41,14 @@ c_api! {
     fn Py_DecRef(Raw);
     fn Py_BuildValue(*const c_char) -> Raw;
     fn PyCMethod_New(*const Function, Raw, Raw, Raw) -> Raw;
+    fn Py_IncRef(Raw);
+    fn PyDict_GetItemString(Raw, *const c_char) -> Raw;
     fn PyErr_Clear();
+    fn PyErr_Fetch(*mut Raw, *mut Raw, *mut Raw);
+    fn PyErr_Restore(Raw, Raw, Raw);
+    fn PyGILState_Check() -> c_int;
+    fn PyImport_GetModuleDict() -> Raw;
+    fn PyUnicode_AsUTF8(Raw) -> *const c_char;
     fn PyImport_ImportModule(*const c_char) -> Raw;
     fn PyLong_AsVoidPtr(Raw) -> Raw;
     fn PyLong_FromVoidPtr(Raw) -> Raw;
@@ -60,7 +68,7 @@ pub fn run_soon(task: fn(Python) -> Option<()>) -> bool {
     extern "C" fn run(task: Raw) -> c_int {
         // SAFETY: the pointer was made from a task below.
         let task = unsafe { std::mem::transmute::<Raw, fn(Python) -> Option<()>>(task) };
-        let _ = catch_unwind(|| task(Python::assume_held()?));
+        record::shield(|| task(Python::assume_held()?));
         0
     }
     let running = Interpreter::get().and_then(Interpreter::thread_state).is_some();
@@ -76,17 +84,46 @@ pub struct Python {
 }
 
 impl Python {
+    /// Runs `task` if this thread holds the GIL, with any exception in flight set aside.
+    pub fn if_held<R>(task: impl FnOnce(Self) -> Option<R>) -> Option<R> {
+        Interpreter::get()?.thread_state()?;
+        // SAFETY: any thread may ask.
+        let python = Self::assume_held().filter(|python| unsafe { (python.api.PyGILState_Check)() } != 0)?;
+        let [mut class, mut value, mut traceback] = [ptr::null_mut(); 3];
+        // SAFETY: the GIL is held, and the references that are taken are given back.
+        unsafe {
+            (python.api.PyErr_Fetch)(&mut class, &mut value, &mut traceback);
+            let result = task(python);
+            (python.api.PyErr_Restore)(class, value, traceback);
+            result
+        }
+    }
+
     fn assume_held() -> Option<Self> {
         Some(Self { api: api()?, this_thread_only: PhantomData })
     }
 
     /// Takes over the new reference that a call returned.
     fn own(self, result: Raw) -> Option<Object> {
+        self.check(result).map(Object)
+    }
+
+    fn check<T>(self, result: *mut T) -> Option<NonNull<T>> {
         if result.is_null() {
             // SAFETY: the GIL is held.
             unsafe { (self.api.PyErr_Clear)() };
         }
-        NonNull::new(result).map(Object)
+        NonNull::new(result)
+    }
+
+    /// The module, if the program has imported it.
+    pub fn loaded_module(self, name: &CStr) -> Option<Object> {
+        // SAFETY: the GIL is held, and the borrowed reference is made our own.
+        unsafe {
+            let module = (self.api.PyDict_GetItemString)((self.api.PyImport_GetModuleDict)(), name.as_ptr());
+            (self.api.Py_IncRef)(module);
+            self.own(module)
+        }
     }
 
     pub fn import(self, module: &CStr) -> Option<Object> {
@@ -109,6 +146,14 @@ impl Python {
 pub struct Object(NonNull<c_void>);
 
 impl Object {
+    /// Leaves the object's count alone.
+    ///
+    /// # Safety
+    /// `address` must be null or an object, and the result must be used only with the GIL.
+    pub unsafe fn borrow(address: usize) -> Option<ManuallyDrop<Self>> {
+        NonNull::new(address as Raw).map(|object| ManuallyDrop::new(Self(object)))
+    }
+
     fn raw(&self) -> Raw {
         self.0.as_ptr()
     }
@@ -117,6 +162,36 @@ impl Object {
         let python = Python::assume_held()?;
         // SAFETY: the GIL is held.
         python.own(unsafe { (python.api.PyObject_GetAttrString)(self.raw(), name.as_ptr()) })
+    }
+
+    /// An `int` that is not 0.
+    pub fn number(&self) -> Option<usize> {
+        let python = Python::assume_held()?;
+        // SAFETY: the GIL is held.
+        python.check(unsafe { (python.api.PyLong_AsVoidPtr)(self.raw()) }).map(|number| number.as_ptr() as usize)
+    }
+
+    pub fn text(&self) -> Option<String> {
+        let python = Python::assume_held()?;
+        // SAFETY: the GIL is held, and the characters live as long as the object.
+        unsafe {
+            let characters = python.check((python.api.PyUnicode_AsUTF8)(self.raw()).cast_mut())?;
+            Some(CStr::from_ptr(characters.as_ptr()).to_string_lossy().into_owned())
+        }
+    }
+
+    /// The address of a type whose slots can be wrapped. The destructors of a Python class, and of a type with a
+    /// finalizer, look for themselves in the slot.
+    pub fn as_plain_type(&self) -> Option<usize> {
+        const MADE_AT_RUN_TIME: usize = 1 << 9;
+        const IMMUTABLE: usize = 1 << 8;
+        const MAKES_TYPES: usize = 1 << 31;
+        // SAFETY: an object's type, and the fields of an object that is known to be a type.
+        let word = |address: usize| unsafe { *(address as *const usize) };
+        let class = self.raw() as usize;
+        let is_type = word(word(class + OBJECT_TYPE) + TYPE_FLAGS) & MAKES_TYPES != 0;
+        let is_native = is_type && word(class + TYPE_FLAGS) & (MADE_AT_RUN_TIME | IMMUTABLE) != MADE_AT_RUN_TIME;
+        (is_native && word(class + TYPE_FINALIZE) == 0).then_some(class)
     }
 
     pub fn call(&self, arguments: &[&Object]) -> Option<Object> {
@@ -163,7 +238,7 @@ impl Function {
         unsafe {
             let body = std::mem::transmute::<Raw, Body>((python.api.PyLong_AsVoidPtr)(body));
             let arguments = if count == 0 { &[] } else { std::slice::from_raw_parts(arguments, count) };
-            let _ = catch_unwind(|| body(python, arguments));
+            record::shield(|| body(python, arguments));
             (python.api.Py_BuildValue)(c"".as_ptr())
         }
     }

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::code_lives;
 use super::layout::{self, DebugOffsets, Layout, Position};
 use super::memory::{Memory, Trusted};
-use crate::exports;
+use crate::loaded;
 
 static RECOGNITION: OnceLock<Result<Interpreter, Refusal>> = OnceLock::new();
 
@@ -57,11 +57,11 @@ fn search() -> Option<&'static Result<Interpreter, Refusal>> {
     if LAST_TICK.load(Relaxed) == tick {
         return None;
     }
-    let load_count = exports::load_count();
+    let load_count = loaded::load_count();
     if LAST_LOAD_COUNT.load(Relaxed) != load_count
-        && let Some(export) = exports::find(c"Py_GetVersion")
+        && let Some(function) = loaded::export(c"Py_GetVersion")
     {
-        keep_loaded(export.object);
+        keep_loaded(function);
         return Some(RECOGNITION.get_or_init(|| recognise().inspect(prepare)));
     }
     LAST_LOAD_COUNT.store(load_count, Relaxed);
@@ -77,12 +77,12 @@ fn coarse_time() -> u64 {
 }
 
 /// We keep pointers into libpython, which a program that embeds it may close.
-fn keep_loaded(object: *const c_char) {
-    // SAFETY: the loader's own name for a loaded object; `RTLD_NOLOAD` loads nothing.
-    unsafe {
-        if *object != 0 {
-            libc::dlopen(object, libc::RTLD_LAZY | libc::RTLD_NOLOAD);
-        }
+fn keep_loaded(address: usize) {
+    if let Some(library) =
+        loaded::containing(address, |object| object.name().to_owned()).filter(|name| !name.is_empty())
+    {
+        // SAFETY: `RTLD_NOLOAD` runs no code.
+        unsafe { libc::dlopen(library.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
     }
 }
 
@@ -94,12 +94,9 @@ fn prepare(interpreter: &Interpreter) {
 }
 
 fn recognise() -> Result<Interpreter, Refusal> {
-    let address_of = |name| exports::find(name).map(|export| export.address.as_ptr() as usize);
     // SAFETY: the function returns a static string, and works before the interpreter starts.
     let banner = unsafe {
-        CStr::from_ptr(
-            exports::function::<extern "C" fn() -> *const c_char>(c"Py_GetVersion").ok_or(Refusal::Foreign)?()
-        )
+        CStr::from_ptr(loaded::function::<extern "C" fn() -> *const c_char>(c"Py_GetVersion").ok_or(Refusal::Foreign)?())
     };
     let version = Version::parse(banner.to_bytes()).ok_or(Refusal::Foreign)?;
     let refuse = |reason| Refusal::Build(version, reason);
@@ -108,12 +105,12 @@ fn recognise() -> Result<Interpreter, Refusal> {
     if version.prerelease {
         return Err(refuse("pre-releases are not supported"));
     }
-    if address_of(c"_Py_NegativeRefcount").is_some() {
+    if loaded::export(c"_Py_NegativeRefcount").is_some() {
         return Err(refuse("debug builds are not supported"));
     }
     let unfamiliar = refuse("this build's layout is not the usual one");
     if let Some(places) = layout.debug_offsets {
-        let runtime = address_of(c"_PyRuntime").ok_or(unfamiliar)?;
+        let runtime = loaded::export(c"_PyRuntime").ok_or(unfamiliar)?;
         // SAFETY: from 3.13, the runtime starts with `_Py_DebugOffsets`.
         unsafe {
             if Trusted.read(runtime) != Some(layout::DEBUG_OFFSETS_COOKIE) {
@@ -126,7 +123,7 @@ fn recognise() -> Result<Interpreter, Refusal> {
         }
     }
     // A build with other object headers, or with other fields in its code objects, shows it here.
-    let code_type = address_of(c"PyCode_Type").ok_or(unfamiliar)?;
+    let code_type = loaded::export(c"PyCode_Type").ok_or(unfamiliar)?;
     // SAFETY: every type object is larger than this.
     if unsafe { Trusted.read(code_type + layout::TYPE_BASIC_SIZE) } != Some(layout.code.size) {
         return Err(unfamiliar);
@@ -134,10 +131,10 @@ fn recognise() -> Result<Interpreter, Refusal> {
     // SAFETY: these are the signatures. Each only reads a variable, at any time and from any thread.
     let (this_thread_state, is_finalizing) = unsafe {
         (
-            exports::function(c"PyGILState_GetThisThreadState").ok_or(unfamiliar)?,
+            loaded::function(c"PyGILState_GetThisThreadState").ok_or(unfamiliar)?,
             [c"Py_IsFinalizing", c"_Py_IsFinalizing"]
                 .into_iter()
-                .find_map(|it| exports::function(it))
+                .find_map(|it| loaded::function(it))
                 .ok_or(unfamiliar)?,
         )
     };

@@ -5,9 +5,12 @@ pub const OBJECT_REFERENCES: usize = 0;
 pub const OBJECT_TYPE: usize = 8;
 pub const OBJECT_SIZE: usize = 16;
 pub const BYTES_DATA: usize = 32;
-/// `PyTypeObject.tp_basicsize` and `tp_dealloc`.
+/// `PyTypeObject.tp_basicsize`, `tp_dealloc`, `tp_flags`, `tp_alloc` and `tp_finalize`.
 pub const TYPE_BASIC_SIZE: usize = 32;
 pub const TYPE_DEALLOC: usize = 48;
+pub const TYPE_FLAGS: usize = 168;
+pub const TYPE_ALLOC: usize = 304;
+pub const TYPE_FINALIZE: usize = 392;
 /// `PyASCIIObject.length` and `state`.
 pub const STRING_LENGTH: usize = 16;
 pub const STRING_STATE: usize = 32;

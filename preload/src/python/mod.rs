@@ -10,6 +10,7 @@ mod layout;
 mod lines;
 mod memory;
 mod shutdown;
+pub mod slots;
 mod text;
 mod walk;
 

@@ -1,0 +1,111 @@
+//! PyTorch's device allocator, autograd engine and errors, seen through functions that its libraries call in each other.
+//!
+//! A mangled name spells out its parameters, so these hooks fit every version that has the name.
+
+pub mod layout;
+pub mod release;
+
+use std::ffi::{CStr, c_char};
+
+use graphwatch_protos::trace::event::Kind;
+use graphwatch_protos::trace::{Allocator, AllocatorOutOfMemory, BackwardCall, OverwrittenOutputAccess};
+
+use super::{Adapter, driver_used, holders, record_alloc, record_fact, record_free};
+use crate::interpose::Entry;
+
+pub static ADAPTER: Adapter = Adapter::new("torch", |_| {});
+
+/// Exports each name. A call is shown to `$watch`, with the real function's address, and then jumps there: exceptions
+/// pass through no frame of ours.
+macro_rules! watch_calls {
+    ($($watch:path: $($name:literal)|+;)*) => {$($(
+        const _: () = {
+            static REAL: $crate::interpose::Symbol =
+                $crate::interpose::Symbol::new(match std::ffi::CStr::from_bytes_with_nul(concat!($name, "\0").as_bytes()) {
+                    Ok(name) => name,
+                    Err(_) => unreachable!(),
+                });
+
+            extern "C" fn choose(entry: &$crate::interpose::Entry) -> usize {
+                let real = REAL.address().unwrap_or_else(|| $crate::adapters::torch::undefined($name));
+                $crate::record::contain(|| $watch(entry, real));
+                real
+            }
+            $crate::interpose::jump_hook!($name, choose);
+        };
+    )+)*};
+}
+pub(super) use watch_calls;
+
+/// Does what the loader would have done, had our export not satisfied it.
+#[cold]
+pub fn undefined(name: &str) -> ! {
+    eprintln!("symbol lookup error: undefined symbol: {name}");
+    // SAFETY: no preconditions.
+    unsafe { libc::_exit(127) }
+}
+
+watch_calls! {
+    memory_usage: "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE";
+    out_of_memory: "_ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE";
+    backward: "_ZN5torch8autograd6Engine7executeERKSt6vectorINS0_4EdgeESaIS3_EERKS2_IN2at6TensorESaIS9_EEbbbS7_"
+        | "_ZN5torch8autograd6Engine7executeERKSt6vectorINS0_4EdgeESaIS3_EERKS2_IN2at6TensorESaIS9_EEbbbS7_b";
+    check_failed: "_ZN3c106detail14torchCheckFailEPKcS2_jRKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE"
+        | "_ZN3c106detail14torchCheckFailEPKcS2_jRKSs";
+}
+
+#[inline]
+fn is_on() -> bool {
+    driver_used() && ADAPTER.start(|| Ok(release::name()))
+}
+
+/// A `c10::Device` fills the low bytes of a register, its type first.
+fn is_cuda(device: usize) -> bool {
+    device as u8 == layout::DEVICE_CUDA
+}
+
+#[inline]
+fn memory_usage(entry: &Entry, _real: usize) {
+    let [address, change, _allocated, _reserved, device, _] = entry.arguments;
+    if !is_cuda(device) || !is_on() {
+        return;
+    }
+    if change.cast_signed() > 0 {
+        record_alloc(Allocator::Torch, address, change);
+        holders::block_allocated(address);
+    } else if change != 0 {
+        record_free(Allocator::Torch, address);
+        holders::block_freed(address);
+    }
+}
+
+fn out_of_memory(entry: &Entry, _real: usize) {
+    let [bytes, allocated, reserved, ..] = entry.arguments.map(|argument| argument as u64);
+    if is_cuda(entry.arguments[3]) && is_on() {
+        let allocator = Allocator::Torch.into();
+        record_fact(Kind::AllocatorOutOfMemory(AllocatorOutOfMemory { allocator, bytes, allocated, reserved }));
+    }
+}
+
+fn backward(_entry: &Entry, _real: usize) {
+    if is_on() {
+        record_fact(Kind::BackwardCall(BackwardCall {}));
+    }
+}
+
+/// Three functions of `TensorImpl` and `StorageImpl` throw torch.compile's error, and all three throw others that
+/// correct programs catch. Only the message tells them apart, and each passes it here.
+fn check_failed(entry: &Entry, _real: usize) {
+    const OVERWRITTEN: &str = "Error: accessing tensor output of CUDAGraphs that has been overwritten";
+    const MAX_MESSAGE: usize = 4096;
+
+    if !driver_used() {
+        return;
+    }
+    // SAFETY: under both of libstdc++'s ABIs, a string starts with a pointer to its terminated characters.
+    let message = unsafe { CStr::from_ptr(*(entry.arguments[3] as *const *const c_char)) }.to_bytes();
+    if message.starts_with(OVERWRITTEN.as_bytes()) && is_on() {
+        let message = String::from_utf8_lossy(&message[..message.len().min(MAX_MESSAGE)]).into_owned();
+        record_fact(Kind::OverwrittenOutputAccess(OverwrittenOutputAccess { message }));
+    }
+}
