@@ -58,7 +58,7 @@ impl Operand {
         self.address < other.end() && other.address < self.end()
     }
 
-    fn end(&self) -> u64 {
+    pub fn end(&self) -> u64 {
         self.address.saturating_add(self.bytes.max(1))
     }
 }
@@ -80,7 +80,9 @@ pub enum Action {
         pageable: Option<Operand>,
         to_host: bool,
     },
-    Fill,
+    Fill {
+        value: u32,
+    },
     HostFunction,
 }
 
@@ -92,13 +94,22 @@ impl Action {
         }
     }
 
+    /// A text; 0 for what is no kernel.
+    pub fn kernel_name(&self) -> u32 {
+        self.invocation().map_or(0, |invocation| invocation.kernel.name)
+    }
+
+    pub fn writes_zeros(&self) -> bool {
+        matches!(self, Action::Fill { value: 0 }) || self.invocation().is_some_and(|invocation| invocation.writes_zeros)
+    }
+
     /// A short name for a report.
     pub fn name(&self, definitions: &Definitions) -> String {
         match self {
             Action::Kernel(Some(invocation)) => invocation.kernel.short_name(definitions),
             Action::Kernel(None) => "a kernel".into(),
             Action::Copy { .. } => "a copy".into(),
-            Action::Fill => "a memset".into(),
+            Action::Fill { .. } => "a memset".into(),
             Action::HostFunction => "a host function".into(),
         }
     }

@@ -125,6 +125,13 @@ impl Process {
             let touch = Touch { operand: access.operand, call: work.call, moment };
             if touch.operand.mode.may_write() {
                 access.buffer.last_write.set(Some(touch));
+                access.buffer.zeroed.set(work.action.writes_zeros());
+            }
+            if touch.operand.trusted && touch.operand.mode.writes() {
+                access.buffer.filled_by.set(Some(work.action.kernel_name()));
+            }
+            if touch.operand.mode.may_read() {
+                access.buffer.read.set(true);
             }
             if let Some(place) = access.buffer.place.get() {
                 self.places.touch(place, touch, &mut self.graphs);

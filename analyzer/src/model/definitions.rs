@@ -10,7 +10,7 @@ use super::kernels::{Invocation, Kernel};
 use super::{Call, StackId};
 
 /// A place in the source, as ids: a Python file and line, or a native library and offset.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Line(u32, u64);
 
 struct Stack {

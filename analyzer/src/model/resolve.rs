@@ -19,7 +19,8 @@ impl Process {
         let action = match kind {
             Kind::Launch(launch) => {
                 let invocation = self.definitions.invocation(launch.arguments);
-                for &operand in invocation.iter().flat_map(|invocation| invocation.operands()) {
+                let bytes_at = |address| self.buffer_at(address).map(|buffer| buffer.bytes);
+                for operand in invocation.iter().flat_map(|invocation| invocation.operands(bytes_at)) {
                     add(operand);
                 }
                 Action::Kernel(invocation.cloned())
@@ -38,7 +39,7 @@ impl Process {
             Kind::Fill(fill) => {
                 let bytes = extent(fill.bytes, fill.rows, fill.pitch);
                 add(Operand { address: fill.destination, bytes, mode: Mode::Write, trusted: true });
-                Action::Fill
+                Action::Fill { value: fill.value }
             }
             Kind::HostFunction(_) => Action::HostFunction,
             _ => return None,

@@ -26,6 +26,15 @@ pub enum StreamKind {
     NonBlocking,
 }
 
+impl std::fmt::Display for StreamId {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.kind {
+            StreamKind::Legacy => write!(out, "the default stream"),
+            _ => write!(out, "stream {}", self.number),
+        }
+    }
+}
+
 /// One piece of work's position in its stream.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Moment {

@@ -39,6 +39,11 @@ impl Tally {
         self.last_loss.is_none_or(|loss| loss < call.sequence)
     }
 
+    /// Whether no event is missing so far, a size cap's cut aside.
+    pub fn is_intact(&self) -> bool {
+        self.last_loss.is_none()
+    }
+
     pub(super) fn count(&mut self, step: &Step) {
         let Step { event, call, effect, .. } = step;
         if self.first_time == 0 || call.time < self.first_time {

@@ -1,6 +1,7 @@
 //! The memory that a graph touches, summed up once so that a replay need not look at its nodes.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
@@ -39,9 +40,15 @@ impl Port {
         self.trusted_uses().find(|each| wanted(each.operand.mode) && each.operand.overlaps(operand))
     }
 
-    /// Written, and not read before that.
-    pub fn is_output(&self) -> bool {
-        self.writes && !self.reads
+    /// The first use that writes it. Where the kernels do not tell, memory that nothing else has filled must be theirs to fill.
+    pub fn writer(&self) -> Option<&Use> {
+        let fills =
+            |each: &Use| self.buffer.filled_by.get().is_none_or(|kernel| kernel == each.work.action.kernel_name());
+        let known = self.trusted_uses().find(|each| each.operand.mode.writes());
+        known.or_else(|| {
+            self.trusted_uses()
+                .find(|each| each.operand.mode == Mode::Unknown && fills(each) && !self.buffer.is_foreign())
+        })
     }
 
     /// Read, and not known to be written.
@@ -56,6 +63,8 @@ pub struct Residue {
     end: u64,
     pub buffer: Rc<Buffer>,
     pub writer: Rc<Work>,
+    /// A later node of the same graph reads it.
+    pub consumed: bool,
 }
 
 #[derive(Default)]
@@ -67,6 +76,10 @@ pub struct Footprint {
     pub pool_bytes: u64,
     /// It changes memory that it also reads, so a replay matters even when no output is read.
     pub stateful: bool,
+    /// It reads host memory, whose writes the trace cannot show.
+    pub reads_host: bool,
+    /// The ports that it reads from private pools: other graphs' outputs, mostly.
+    pub pool_inputs: Vec<usize>,
     pub(in crate::model) ordering: Vec<Content>,
     residues: BTreeMap<u64, Residue>,
 }
@@ -96,6 +109,8 @@ impl Footprint {
                 }
                 if buffer.is_pooled() && operand.trusted && operand.mode.writes() {
                     footprint.leave(buffer, work);
+                } else if let Some(residue) = footprint.residues.get_mut(&buffer.address) {
+                    residue.consumed |= operand.trusted && Rc::ptr_eq(&residue.buffer, buffer);
                 }
                 if buffer.is_pooled() && buffer.is_temporary() {
                     continue;
@@ -122,6 +137,11 @@ impl Footprint {
         footprint.pool_bytes =
             footprint.residues.iter().map(|(start, residue)| residue.end - start).fold(0, u64::saturating_add);
         footprint.stateful = footprint.ports.iter().any(|port| port.reads && port.writes);
+        let inputs = || {
+            footprint.ports.iter().enumerate().filter(|(_, port)| port.reads && port.trusted_uses().next().is_some())
+        };
+        footprint.reads_host = !footprint.pageable.is_empty() || inputs().any(|(_, port)| port.buffer.is_host());
+        footprint.pool_inputs = inputs().filter(|(_, port)| port.buffer.is_pooled()).map(|(index, _)| index).collect();
         footprint
     }
 
@@ -135,7 +155,7 @@ impl Footprint {
             head.end = head.end.min(start);
         }
         self.residues.extract_if(start..end, |_, _| true).for_each(drop);
-        self.residues.insert(start, Residue { end, buffer: buffer.clone(), writer: writer.clone() });
+        self.residues.insert(start, Residue { end, buffer: buffer.clone(), writer: writer.clone(), consumed: false });
     }
 
     /// The last thing that the graph writes at `address` of a private pool.
@@ -143,11 +163,16 @@ impl Footprint {
         self.residues.range(..=address).next_back().map(|(_, residue)| residue).filter(|residue| address < residue.end)
     }
 
-    /// The buffers that the graph is the last to write in some part of `buffer`'s range.
-    pub fn residues_in(&self, buffer: &Buffer) -> impl Iterator<Item = &Residue> {
-        let start = buffer.address;
+    /// Everything that the graph leaves in private pools, with its range.
+    pub fn residues(&self) -> impl Iterator<Item = (Range<u64>, &Residue)> {
+        self.residues.iter().map(|(&start, residue)| (start..residue.end, residue))
+    }
+
+    /// What the graph leaves in some part of `range`.
+    pub fn residues_in(&self, range: Range<u64>) -> impl Iterator<Item = &Residue> {
+        let start = range.start;
         self.residues
-            .range(..buffer.end())
+            .range(..range.end)
             .rev()
             .map(|(_, residue)| residue)
             .take_while(move |residue| residue.end > start)

@@ -46,6 +46,12 @@ pub struct Graph {
     /// While the rules see a replay, this and `last_replay` do not yet include it.
     pub replays: u64,
     pub last_replay: Option<Launched>,
+    /// The replay before the last.
+    pub previous_replay: Option<Call>,
+    /// How many of the latest replays, in a row, had an input that was written since the replay before.
+    pub fresh_run: u64,
+    /// How many of the latest replays, in a row, came from one call site.
+    pub site_run: u64,
     /// The ports that were touched outside graphs, freed or unmapped since the last replay; at first, all of them.
     pub changed_ports: Vec<usize>,
     /// The driver runs the replays of one graph in order, whatever their streams.
@@ -54,6 +60,11 @@ pub struct Graph {
 }
 
 impl Graph {
+    /// The ports in `changed_ports`.
+    pub fn changed(&self) -> impl Iterator<Item = &Port> {
+        self.changed_ports.iter().map(|&port| &self.footprint.ports[port])
+    }
+
     /// The sequence number of the last replay; 0 before the first.
     pub fn last_sequence(&self) -> u64 {
         self.last_replay.map_or(0, |replay| replay.call.sequence)
@@ -116,6 +127,9 @@ impl Graphs {
             revision: 0,
             replays: 0,
             last_replay: None,
+            previous_replay: None,
+            fresh_run: 0,
+            site_run: 0,
             changed_ports: Vec::new(),
             clock: Clock::default(),
             edited: true,
@@ -187,8 +201,27 @@ impl Graphs {
         (graph.footprint, graph.revision, graph.edited) = (footprint, revision, false);
     }
 
+    /// Whether something that the graph reads may have changed since its last replay.
+    fn has_fresh_inputs(&self, graph: &Graph, places: &Places) -> bool {
+        let since = graph.last_sequence();
+        let rewritten = |port: &Port| {
+            port.reads
+                && !port.buffer.is_internal()
+                && places.get(port.place).is_some_and(|place| place.written_since(since))
+        };
+        graph.footprint.reads_host
+            || (!graph.footprint.pool_inputs.is_empty() && self.replayed_since(since).next().is_some())
+            || graph.changed().any(rewritten)
+    }
+
     pub(super) fn count_replay(&mut self, id: GraphId, launched: Launched, places: &mut Places) {
+        let Some(fresh) = self.get(id).map(|graph| self.has_fresh_inputs(graph, places)) else { return };
         let Some(graph) = self.live.get_mut(&id) else { return };
+        graph.previous_replay = graph.last_replay.map(|replay| replay.call);
+        let same_site =
+            graph.previous_replay.is_some_and(|previous| previous.stack.site() == launched.call.stack.site());
+        graph.site_run = if same_site { graph.site_run + 1 } else { 1 };
+        graph.fresh_run = if fresh { graph.fresh_run + 1 } else { 0 };
         self.by_last_replay.remove(&graph.last_sequence());
         self.by_last_replay.insert(launched.call.sequence, id);
         for port in graph.changed_ports.drain(..) {

@@ -32,8 +32,12 @@ pub struct Buffer {
     pub(in crate::model) temporary: Cell<bool>,
     /// Whether anything has been given its address yet.
     pub(in crate::model) touched: Cell<bool>,
-    /// Whether a copy, a memset or a kernel that we understand has written it outside graphs.
-    pub(in crate::model) initialized: Cell<bool>,
+    /// The name of the kernel that last wrote it for certain outside graphs; 0 for a copy or a memset.
+    pub(in crate::model) filled_by: Cell<Option<u32>>,
+    /// Whether anything outside graphs may have read it.
+    pub(in crate::model) read: Cell<bool>,
+    /// Its last write outside graphs filled it with zeros.
+    pub(in crate::model) zeroed: Cell<bool>,
     pub(in crate::model) last_write: Cell<Option<Touch>>,
     /// It holds a framework's own random-number state.
     pub(in crate::model) internal: Cell<bool>,
@@ -53,7 +57,9 @@ impl Buffer {
             freed: Cell::new(None),
             temporary: Cell::new(false),
             touched: Cell::new(false),
-            initialized: Cell::new(false),
+            filled_by: Cell::new(None),
+            read: Cell::new(false),
+            zeroed: Cell::new(false),
             last_write: Cell::new(None),
             internal: Cell::new(false),
             place: Cell::new(None),
@@ -86,12 +92,30 @@ impl Buffer {
     }
 
     pub fn is_initialized(&self) -> bool {
-        self.initialized.get()
+        self.filled_by.get().is_some()
     }
 
     /// The last access outside graphs that may have written it.
     pub fn last_write(&self) -> Option<Touch> {
         self.last_write.get()
+    }
+
+    pub fn was_read(&self) -> bool {
+        self.read.get()
+    }
+
+    pub fn is_zeroed(&self) -> bool {
+        self.zeroed.get()
+    }
+
+    /// Something that the trace does not show can write it: the host, or another process.
+    pub fn is_foreign(&self) -> bool {
+        self.is_host() || matches!(self.source, Source::Driver(MemoryKind::Managed | MemoryKind::Imported))
+    }
+
+    /// It holds one tensor or array, where a plain driver allocation may be the arena of an allocator that we cannot see.
+    pub fn is_one_value(&self) -> bool {
+        matches!(self.source, Source::Block(_) | Source::Driver(MemoryKind::StreamOrdered))
     }
 
     pub fn is_internal(&self) -> bool {

@@ -92,6 +92,18 @@ impl Memory {
                     arena.private |= for_graphs && buffer.capture.is_some();
                     buffer.pooled.set(for_graphs || arena.private);
                 }
+                if allocator == Allocator::Cupy {
+                    // Its adapter misses an explicit `free()`.
+                    let missed = self
+                        .blocks
+                        .at(buffer.address)
+                        .map(|block| block.address)
+                        .into_iter()
+                        .chain(self.blocks.starts_in(&buffer));
+                    for address in missed.collect::<Vec<_>>() {
+                        self.free_block(address, &buffer.allocated);
+                    }
+                }
                 self.block_device_bytes = self.block_device_bytes.saturating_add(device_bytes(&buffer));
                 self.blocks.insert(buffer.clone());
             }

@@ -1,0 +1,46 @@
+//! The pointer-like words of a launch's parameters, while a family grades them.
+
+use graphwatch_protos::trace::Parameter;
+
+use crate::model::{Mode, Operand};
+
+/// A word that could be an address. Smaller ones are sizes; larger ones are floats, or pairs of integers.
+pub fn is_address(word: u64) -> bool {
+    (1 << 32..1 << 48).contains(&word)
+}
+
+#[derive(Clone, Copy)]
+pub struct Pointer {
+    pub parameter: usize,
+    /// Within the parameter.
+    pub offset: usize,
+    pub operand: Operand,
+}
+
+impl Pointer {
+    pub fn trust(&mut self, mode: Mode) {
+        (self.operand.trusted, self.operand.mode) = (true, mode);
+    }
+}
+
+/// All of them, as yet doubtful and of unknown direction.
+pub fn find(parameters: &[Parameter]) -> Vec<Pointer> {
+    let mut pointers = Vec::new();
+    for (index, parameter) in parameters.iter().enumerate() {
+        let small = parameter
+            .value
+            .as_chunks()
+            .0
+            .iter()
+            .enumerate()
+            .map(|(word, bytes)| (word * 8, u64::from_le_bytes(*bytes)));
+        let large =
+            parameter.pointer_offsets.iter().map(|&offset| offset as usize).zip(parameter.pointers.iter().copied());
+        pointers.extend(small.filter(|&(_, word)| is_address(word)).chain(large).map(|(offset, address)| Pointer {
+            parameter: index,
+            offset,
+            operand: Operand { address, bytes: 0, mode: Mode::Unknown, trusted: false },
+        }));
+    }
+    pointers
+}

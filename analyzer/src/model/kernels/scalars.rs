@@ -1,0 +1,61 @@
+//! The numbers that a kernel is given by value.
+
+use graphwatch_protos::trace::Arguments;
+
+use super::Kernel;
+use super::families::Scalars;
+use super::pointers::is_address;
+
+/// Four or eight bytes, of a type that the trace does not tell.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Scalar {
+    Narrow(u32),
+    Wide(u64),
+}
+
+impl Scalar {
+    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        let narrow = bytes.try_into().ok().map(|bytes| Self::Narrow(u32::from_le_bytes(bytes)));
+        narrow.or_else(|| bytes.try_into().ok().map(|bytes| Self::Wide(u64::from_le_bytes(bytes))))
+    }
+
+    pub fn is_minus_one(self) -> bool {
+        matches!(self, Self::Narrow(bits) if bits == u32::MAX || bits == (-1f32).to_bits())
+            || matches!(self, Self::Wide(bits) if bits == u64::MAX || bits == (-1f64).to_bits())
+    }
+}
+
+/// Shown as a float where it is one of ordinary size; as an integer those bits would be enormous.
+impl std::fmt::Display for Scalar {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let (float, integer) = match *self {
+            Self::Narrow(bits) => (f64::from(f32::from_bits(bits)), i64::from(bits as i32)),
+            Self::Wide(bits) => (f64::from_bits(bits), bits as i64),
+        };
+        if (1e-20..1e20).contains(&float.abs()) { write!(out, "{:?}", float as f32) } else { write!(out, "{integer}") }
+    }
+}
+
+pub fn find(kernel: &Kernel, arguments: &Arguments) -> Vec<Scalar> {
+    let mut scalars: Vec<_> = match kernel.family.scalars {
+        Scalars::None => Vec::new(),
+        Scalars::InFunctor => {
+            arguments.parameters.get(1).and_then(|functor| last_member(kernel, &functor.value)).into_iter().collect()
+        }
+        Scalars::Plain => {
+            arguments.parameters.iter().filter_map(|parameter| Scalar::from_bytes(&parameter.value)).collect()
+        }
+    };
+    scalars.retain(|scalar| !matches!(*scalar, Scalar::Wide(word) if is_address(word)));
+    scalars
+}
+
+/// A functor can begin with an empty member and its padding, which holds junk, so only its end is read.
+fn last_member(kernel: &Kernel, functor: &[u8]) -> Option<Scalar> {
+    let is_wide = ["Functor", "_add"]
+        .iter()
+        .any(|name| ["Id", "Il"].iter().any(|wide| kernel.text.contains(&format!("{name}{wide}"))));
+    let width = if is_wide { 8 } else { 4 };
+    let is_named_functor = kernel.text.contains("Functor") && !kernel.text.contains("Ul");
+    Scalar::from_bytes(functor.get(functor.len().checked_sub(width)?..)?).filter(|_| is_named_functor)
+}
