@@ -1,6 +1,14 @@
 //! The rules. Each is one file that reads the model, and one line in [`RULES`].
 
+mod dangling;
 mod findings;
+mod frozen_scalar;
+mod graph_host_memory;
+mod graph_use_after_free;
+mod pool_conflict;
+mod stale_input;
+mod unsynchronized_replay;
+mod use_after_replay;
 
 use std::collections::BTreeMap;
 
@@ -9,7 +17,15 @@ pub use findings::Findings;
 use crate::finding::Finding;
 use crate::model::{Process, Step, Topics};
 
-pub const RULES: &[&RuleInfo] = &[];
+pub const RULES: &[&RuleInfo] = &[
+    &use_after_replay::INFO,
+    &graph_use_after_free::INFO,
+    &graph_host_memory::INFO,
+    &stale_input::INFO,
+    &pool_conflict::INFO,
+    &unsynchronized_replay::INFO,
+    &frozen_scalar::INFO,
+];
 
 pub struct RuleInfo {
     pub name: &'static str,

@@ -1,0 +1,139 @@
+//! What one replay left in one output, how it was read, and whether those reads give away a stale alias.
+
+use rustc_hash::FxHashMap;
+
+use crate::model::kernels::Pairing;
+use crate::model::{Call, GraphId, StackId};
+
+/// A call site, its kernel, and the address that it reads.
+pub type Reader = (StackId, u32, u64);
+
+/// Bounds what is remembered of one output.
+const MOST_READERS: usize = 256;
+
+pub struct Value {
+    pub graph: GraphId,
+    pub replay: Call,
+    pub previous_replay: Option<Call>,
+    /// Where the graph's write was captured.
+    pub captured: Call,
+    pub replays: u64,
+    /// Replays since the output was last read, this one included, while each had fresh inputs.
+    pub unread_run: u64,
+    /// How many of those came from this one's call site.
+    pub site_run: u64,
+    pub stateful: bool,
+    /// Earlier results that the program still holds, and the latest of them.
+    pub kept: u64,
+    pub latest_kept: Option<Call>,
+    pub never_kept: bool,
+    pub ever_kept: bool,
+    /// `backward()` was called since.
+    pub differentiated: bool,
+    pub reads: Vec<Reads>,
+}
+
+/// All the reads of one value by one reader.
+pub struct Reads {
+    pub reader: Reader,
+    pub first: Call,
+    pub operations: u64,
+    /// Operand slots, over all the operations and in the widest one.
+    pub slots: u64,
+    pub widest: u64,
+    pub pairing: Pairing,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Evidence {
+    /// `out - out`.
+    Cancels,
+    /// Read once for each of several replays.
+    Gathered,
+    /// Read again with no replay between, while old results pile up.
+    Served,
+    /// Two operands of one operation, after one replay that nobody read.
+    Paired,
+    /// Read by several operations, after one replay that nobody read, time after time.
+    Alternates,
+}
+
+/// How an output's earlier values were read.
+#[derive(Default)]
+pub struct Habits {
+    /// The fewest operations by each reader on one value.
+    usual: FxHashMap<Reader, u64>,
+    /// Values so far that followed exactly one lost replay.
+    after_one_lost: u64,
+}
+
+impl Value {
+    pub fn count_read(&mut self, reader: Reader, call: &Call, slots: u64, pairing: Pairing) {
+        if let Some(reads) = self.reads.iter_mut().rev().find(|reads| reads.reader == reader) {
+            reads.operations += 1;
+            reads.slots += slots;
+            if slots > reads.widest {
+                (reads.widest, reads.pairing) = (slots, pairing);
+            }
+        } else if self.reads.len() < MOST_READERS {
+            self.reads.push(Reads { reader, first: *call, operations: 1, slots, widest: slots, pairing });
+        }
+    }
+
+    /// Judges the value once nothing more will read it.
+    pub fn verdict(&self, habits: &mut Habits) -> Option<(Evidence, &Reads)> {
+        habits.after_one_lost = if self.unread_run == 2 { habits.after_one_lost + 1 } else { 0 };
+        let direct = self.reads.iter().find_map(|reads| Some((self.evidence(reads, habits)?, reads)));
+        for reads in &self.reads {
+            if habits.usual.len() < MOST_READERS || habits.usual.contains_key(&reads.reader) {
+                habits
+                    .usual
+                    .entry(reads.reader)
+                    .and_modify(|usual| *usual = reads.operations.min(*usual))
+                    .or_insert(reads.operations);
+            }
+        }
+        direct.or_else(|| {
+            self.reads.first().filter(|_| self.alternates(habits)).map(|reads| (Evidence::Alternates, reads))
+        })
+    }
+
+    fn evidence(&self, reads: &Reads, habits: &Habits) -> Option<Evidence> {
+        // `x - x.detach()` is how a gradient is passed through a constant.
+        let for_its_gradient = self.differentiated && self.unread_run < 2;
+        if reads.pairing == Pairing::Cancels && self.replays >= 2 && !for_its_gradient {
+            Some(Evidence::Cancels)
+        } else if self.gathers(reads) {
+            Some(Evidence::Gathered)
+        } else if self.kept >= 2 && habits.usual.get(&reads.reader).is_some_and(|&usual| reads.operations > usual) {
+            Some(Evidence::Served)
+        } else {
+            self.pairs(reads, habits).then_some(Evidence::Paired)
+        }
+    }
+
+    fn gathers(&self, reads: &Reads) -> bool {
+        let results = if reads.widest > 2 { reads.slots } else { reads.operations };
+        // A variable that names the result, or names it still from the warm-up, counts as one more holder.
+        let matches_the_pile = self.kept >= 2 && (self.kept - 1..=self.kept + 1).contains(&results);
+        let matches_the_replays =
+            results == self.unread_run || results == self.site_run || (reads.widest > 3 && results == self.replays);
+        let refuted = self.never_kept || (self.ever_kept && self.kept < 2);
+        results >= 3 && (matches_the_pile || (matches_the_replays && !refuted))
+    }
+
+    fn pairs(&self, reads: &Reads, habits: &Habits) -> bool {
+        if reads.widest != 2 || self.unread_run < 2 || self.never_kept || reads.pairing == Pairing::Tests {
+            return false;
+        }
+        let kept_the_lost_one = self.latest_kept.is_some() && self.latest_kept == self.previous_replay;
+        let pointless_otherwise = habits.after_one_lost >= 2 && !self.stateful;
+        kept_the_lost_one || pointless_otherwise || (self.unread_run == 2 && reads.pairing == Pairing::Unusual)
+    }
+
+    fn alternates(&self, habits: &Habits) -> bool {
+        let two_sites = self.site_run == 1;
+        let operations: u64 = self.reads.iter().map(|reads| reads.operations).sum();
+        habits.after_one_lost >= 3 && two_sites && operations >= 2 && self.ever_kept && !self.stateful
+    }
+}
