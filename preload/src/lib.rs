@@ -6,7 +6,9 @@
 
 mod adapters;
 mod callouts;
+mod compilers;
 mod cupti;
+mod driver;
 mod heap;
 mod interpose;
 mod lifecycle;

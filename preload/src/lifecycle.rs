@@ -37,6 +37,7 @@ fn loaded() {
 extern "C" fn forked() {
     record::forget_parent();
     writer::forget_parent();
+    crate::driver::forget_parent();
     record::contain(callouts::forked_child);
 }
 

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::symbol::{Dlsym, libc_dlsym, lookup, lookup_near};
 use super::{Entry, foreign, jump_hook};
-use crate::{callouts, loaded, record};
+use crate::{callouts, driver, loaded, record};
 
 #[cfg(not(test))]
 jump_hook!("dlsym", choose);
@@ -23,14 +23,19 @@ extern "C" fn choose(entry: &Entry) -> usize {
     let target = name.filter(|name| is_watched(name)).and_then(|name| {
         record::shield(|| match handle as *mut c_void {
             libc::RTLD_DEFAULT | libc::RTLD_NEXT => in_callers_scope(name, entry.caller),
-            _ => Some(in_library as Dlsym),
+            _ => (!is_cupti(entry.caller)).then_some(in_library as Dlsym),
         })?
     });
     target.unwrap_or_else(next_dlsym) as usize
 }
 
 fn is_watched(name: &CStr) -> bool {
-    foreign::named(name).is_some()
+    driver::is_hooked(name) || foreign::named(name).is_some()
+}
+
+/// CUPTI's own use of the driver is not the program's.
+fn is_cupti(caller: usize) -> bool {
+    loaded::containing(caller, |object| object.name().to_string_lossy().contains("/libcupti.so")) == Some(true)
 }
 
 /// Another preload's `dlsym`, or the C library's.
@@ -72,5 +77,9 @@ unsafe extern "C" fn in_library(handle: *mut c_void, name: *const c_char) -> *mu
 }
 
 fn substitute(name: &CStr, real: usize) -> usize {
-    foreign::named(name).map_or(real, |foreign| (foreign.wrap)(real))
+    if let Some(foreign) = foreign::named(name) {
+        return (foreign.wrap)(real);
+    }
+    driver::bind();
+    driver::hook_for(real).unwrap_or(real)
 }

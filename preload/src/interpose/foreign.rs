@@ -10,6 +10,7 @@ pub struct Foreign {
 
 static FOREIGN: &[&[Foreign]] = &[
     // One line for each module that has any.
+    crate::compilers::FOREIGN,
     crate::cupti::FIRST_CALLS,
 ];
 

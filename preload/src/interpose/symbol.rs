@@ -87,11 +87,22 @@ fn open_loaded(library: &CStr) -> Option<usize> {
 
 /// Looks in `library` and what it depends on, if it is loaded.
 pub fn lookup_in(library: &CStr, name: &CStr) -> Option<usize> {
+    with_library(library, |handle| lookup(handle, name))?.filter(|&address| !loaded::is_ours(address))
+}
+
+/// Calls `visit` with the handle of `library`, if it is loaded.
+pub fn with_library<R>(library: &CStr, visit: impl FnOnce(*mut c_void) -> R) -> Option<R> {
     let handle = open_loaded(library)? as *mut c_void;
-    let address = lookup(handle, name);
+    let result = visit(handle);
     // SAFETY: this gives back the reference that was just taken.
     unsafe { libc::dlclose(handle) };
-    address.filter(|&address| !loaded::is_ours(address))
+    Some(result)
+}
+
+/// For macros, which can append a NUL to a name but cannot write a C string literal.
+pub const fn c_name(name_with_nul: &'static str) -> &'static CStr {
+    let Ok(name) = CStr::from_bytes_with_nul(name_with_nul.as_bytes()) else { panic!("not a C string") };
+    name
 }
 
 fn library_at(address: usize) -> Option<CString> {

@@ -17,7 +17,7 @@ use graphwatch_protos::trace::Capability;
 use graphwatch_protos::trace::event::Kind;
 
 pub use guard::{contain, enter, enter_from_signal, has_panicked, is_inside, shield};
-pub use in_flight::{CallInFlight, calls_in_flight};
+pub use in_flight::{CallInFlight, InFlight, calls_in_flight};
 pub use interner::Interner;
 pub use python_stack::choose_usual_stacks;
 pub use shared::{List, PerProcess};

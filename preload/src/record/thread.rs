@@ -31,6 +31,7 @@ pub struct Thread {
     producer: Producer,
     python_stacks: PythonStacks,
     native_stacks: NativeStacks,
+    pub driver: crate::driver::ThreadCache,
     /// The process may end at any moment, so each event is written at once.
     pub write_through: bool,
 }
@@ -44,6 +45,7 @@ impl Thread {
             producer: Producer::claim(),
             python_stacks: PythonStacks::default(),
             native_stacks: NativeStacks::default(),
+            driver: Default::default(),
             write_through: false,
         }
     }

@@ -1,0 +1,203 @@
+//! One intercepted call: makes it exactly once, whatever else happens, and records it.
+
+use graphwatch_protos::trace::event::Kind;
+use graphwatch_protos::trace::{Event, LEGACY_STREAM, PER_THREAD_STREAM};
+
+use super::abi::{Array, CuResult, NOT_READY, Out, SUCCESS};
+use super::table::Hook;
+use super::{captures, init};
+use crate::record::{self, InFlight, Stacks, Thread, now};
+
+pub struct Call<'a> {
+    hook: &'static Hook,
+    real: &'a dyn Fn() -> CuResult,
+    stream: u64,
+    stacks: Stacks,
+    capturable: bool,
+}
+
+/// A call that has returned, while it is being described.
+pub struct Done<'a> {
+    pub thread: &'a mut Thread,
+    pub event: Event,
+    /// Further parts of a batch.
+    further: Vec<Kind>,
+    skipped: bool,
+}
+
+/// Ends a call's time in flight, also when the thread is cancelled in it.
+struct Landing(&'static InFlight);
+
+impl Drop for Landing {
+    fn drop(&mut self) {
+        self.0.end();
+    }
+}
+
+impl<'a> Call<'a> {
+    #[inline]
+    pub fn new(hook: &'static Hook, real: &'a dyn Fn() -> CuResult) -> Self {
+        Self { hook, real, stream: 0, stacks: Stacks::Usual, capturable: false }
+    }
+
+    /// The call acts on this stream.
+    #[inline]
+    pub fn on(self, stream: u64) -> Self {
+        let default = if self.hook.per_thread { PER_THREAD_STREAM } else { LEGACY_STREAM };
+        Self { stream: if stream == 0 { default } else { stream }, ..self }
+    }
+
+    /// The call gives this stream work, which a capture would put in its graph.
+    #[inline]
+    pub fn work_on(self, stream: u64) -> Self {
+        Self { capturable: true, ..self.on(stream) }
+    }
+
+    /// As in `Event::stream`.
+    pub fn stream(&self) -> u64 {
+        self.stream
+    }
+
+    /// The call is worth a native stack.
+    pub fn rare(self) -> Self {
+        Self { stacks: Stacks::Native, ..self }
+    }
+
+    /// Makes the call and records nothing.
+    pub fn unrecorded(self) -> CuResult {
+        (self.real)()
+    }
+
+    /// Makes the call, then records what `describe` says.
+    #[inline]
+    pub fn record<K: Into<Option<Kind>>>(self, describe: impl Fn(&mut Done) -> K) -> CuResult {
+        self.record_dyn(&|done| describe(done).into())
+    }
+
+    /// Makes the call, then records its name, stream and result.
+    pub fn plain(self) -> CuResult {
+        self.record(|_| None)
+    }
+
+    /// For a frequent call that matters only when it fails, as it does when it breaks a capture.
+    pub fn if_it_fails(self) -> CuResult {
+        match (self.real)() {
+            SUCCESS => SUCCESS,
+            failure => Call { real: &|| failure, ..self }.plain(),
+        }
+    }
+
+    /// Records the release, then makes the call: once it has been made, another thread may be given the same address.
+    pub fn release(self, kind: Kind) -> CuResult {
+        if self.capturable && record::enter(|_| captures::active_on(self.stream)).flatten().is_some() {
+            return self.record(|_| kind.clone());
+        }
+        let Some((mut event, landing)) = self.begin() else { return (self.real)() };
+        event.kind = Some(kind);
+        let outcome = record::enter(|thread| {
+            event.context = thread.driver.context.id();
+            thread.push_ahead(event.clone())
+        });
+        let result = (self.real)();
+        drop(landing);
+        let Some(outcome) = outcome else { return result };
+        (event.duration, event.result) = (now() - event.start_delta as u64, result);
+        if result == SUCCESS {
+            outcome.succeed(event.duration);
+            record::enter(|thread| thread.completed());
+        } else {
+            // Nothing was released, so the event belongs after the driver's log line, like any other failure.
+            outcome.withdraw();
+            record::enter(|thread| {
+                thread.add_rare_details(&mut event);
+                thread.push(event);
+            });
+        }
+        result
+    }
+
+    /// `None` for a call that is not to be recorded. One that is made inside another is the same call passing through
+    /// a second preload, or a tool's own.
+    #[inline]
+    fn begin(&self) -> Option<(Event, Landing)> {
+        init::driver_used();
+        record::enter(|thread| {
+            let in_flight = thread.in_flight();
+            (!in_flight.is_active()).then(|| {
+                let mut event = thread.event(self.stacks);
+                (event.api, event.stream) = (self.hook.text(), self.stream);
+                in_flight.begin(&event);
+                (event, Landing(in_flight))
+            })
+        })?
+    }
+
+    fn record_dyn(&self, describe: &dyn Fn(&mut Done) -> Option<Kind>) -> CuResult {
+        let Some((mut event, landing)) = self.begin() else { return (self.real)() };
+        let result = (self.real)();
+        drop(landing);
+        if result == NOT_READY {
+            return result;
+        }
+        (event.duration, event.result) = (now() - event.start_delta as u64, result);
+        record::enter(|thread| {
+            event.context = thread.driver.context.id();
+            thread.driver.payload.clear();
+            let mut done = Done { thread, event, further: Vec::new(), skipped: false };
+            done.event.kind = describe(&mut done);
+            if self.capturable && done.succeeded() {
+                done.event.node = captures::node_made_by(&done.event);
+            }
+            done.push();
+        });
+        result
+    }
+}
+
+impl Done<'_> {
+    pub fn succeeded(&self) -> bool {
+        self.event.result == SUCCESS
+    }
+
+    /// What the driver wrote there; 0 if the call failed.
+    pub fn out<T: Copy + Default>(&self, place: Out<T>) -> T {
+        place.filter(|_| self.succeeded()).map_or_else(T::default, |place| place.get())
+    }
+
+    /// An array argument, with the length that the driver was given for it. Empty if the call failed.
+    pub fn array<T: Copy>(&self, array: Array<T>, count: usize) -> Vec<T> {
+        // SAFETY: the driver has accepted this many elements, and the program is still inside the call.
+        if self.succeeded() { unsafe { array.first(count) }.to_vec() } else { Vec::new() }
+    }
+
+    /// Records one event for each part of a batch.
+    pub fn batch(&mut self, mut parts: impl Iterator<Item = Kind>) -> Option<Kind> {
+        let first = parts.next();
+        self.further.extend(parts);
+        first
+    }
+
+    /// The call is not worth an event after all.
+    pub fn skip(&mut self) -> Option<Kind> {
+        self.skipped = true;
+        None
+    }
+
+    #[inline]
+    fn push(self) {
+        let Self { thread, mut event, further, skipped } = self;
+        if skipped {
+            return;
+        }
+        if event.result != SUCCESS {
+            thread.add_rare_details(&mut event);
+        }
+        let template = (!further.is_empty()).then(|| Event { continued: true, duration: 0, ..event.clone() });
+        let payload = std::mem::take(&mut thread.driver.payload);
+        thread.push_with_payload(event, &payload);
+        thread.driver.payload = payload;
+        if let Some(template) = template {
+            further.into_iter().for_each(|kind| thread.push(Event { kind: Some(kind), ..template.clone() }));
+        }
+    }
+}

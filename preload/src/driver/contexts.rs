@@ -1,0 +1,84 @@
+//! Gives each life of a context an id.
+
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Mutex, MutexGuard};
+
+use graphwatch_protos::trace::Context;
+use rustc_hash::FxHashMap;
+
+use super::library;
+use crate::record::{PerProcess, intern};
+
+static CONTEXTS: PerProcess<Mutex<Contexts>> = PerProcess::new();
+/// Makes threads look their context up again, and tells a reused handle from its earlier life.
+static ENDED: AtomicU32 = AtomicU32::new(0);
+
+#[derive(Default)]
+struct Contexts {
+    /// By handle.
+    live: FxHashMap<u64, u32>,
+    /// Handles by device.
+    primary: FxHashMap<i32, u64>,
+}
+
+fn contexts() -> MutexGuard<'static, Contexts> {
+    CONTEXTS.get_or_init(Mutex::default).lock().expect("recording stops at the first panic")
+}
+
+/// The contexts that a thread has used, by handle.
+#[derive(Default)]
+pub struct Current {
+    ids: Vec<(u64, u32)>,
+    ended: u32,
+}
+
+impl Current {
+    /// The id of this thread's current context; 0 if it has none.
+    #[inline]
+    pub fn id(&mut self) -> u32 {
+        let mut handle = 0;
+        if library::current_context(&mut handle).is_err() || handle == 0 {
+            return 0;
+        }
+        let ended = ENDED.load(Ordering::Acquire);
+        if std::mem::replace(&mut self.ended, ended) != ended {
+            self.ids.clear();
+        }
+        self.ids.iter().find(|known| known.0 == handle).map(|known| known.1).unwrap_or_else(|| self.learn(handle))
+    }
+
+    #[cold]
+    fn learn(&mut self, handle: u64) -> u32 {
+        let mut device = 0;
+        if library::current_device(&mut device).is_err() {
+            return 0;
+        }
+        let life = (Context { id: 0, handle, device }, ENDED.load(Ordering::Acquire));
+        let id = *contexts().live.entry(handle).or_insert_with(|| intern::CONTEXTS.intern(&life));
+        self.ids.push((handle, id));
+        id
+    }
+}
+
+/// `None` for a context that no recorded call has used.
+pub fn id_of(handle: u64) -> Option<u32> {
+    contexts().live.get(&handle).copied()
+}
+
+pub fn set_primary(device: i32, handle: u64) {
+    contexts().primary.insert(device, handle);
+}
+
+pub fn primary(device: i32) -> Option<u64> {
+    contexts().primary.get(&device).copied()
+}
+
+/// Ends the life `id`, if no later one has taken its handle.
+pub fn end(id: u32) {
+    contexts().live.retain(|_, live| *live != id);
+    ENDED.fetch_add(1, Ordering::AcqRel);
+}
+
+pub fn forget_parent() {
+    CONTEXTS.forget();
+}

@@ -1,0 +1,116 @@
+//! Captures, and the lives of graphs.
+
+use graphwatch_protos::trace::{
+    CaptureBegin, CaptureDependencies, CaptureEnd, CaptureMode, CaptureModeExchange, GraphClone, GraphCreate,
+    GraphDestroy, GraphExecDestroy, GraphExecUpdate, GraphInstantiate, GraphLaunch,
+};
+
+use super::*;
+use crate::driver::captures;
+use crate::{callouts, cupti};
+
+hooks! {
+    cuStreamBeginCapture | cuStreamBeginCapture_ptsz (stream: u64)
+        => |call| begin_capture(call.on(stream), CaptureMode::Global.into(), false);
+    cuStreamBeginCapture_v2 | cuStreamBeginCapture_v2_ptsz (stream: u64, mode: i32)
+        => |call| begin_capture(call.on(stream), mode, false);
+    cuStreamBeginCaptureToGraph | cuStreamBeginCaptureToGraph_ptsz
+        (stream: u64, graph: u64, after: Opaque, edges: Opaque, count: usize, mode: i32)
+        => |call| begin_capture(call.on(stream), mode, true);
+    cuStreamEndCapture | cuStreamEndCapture_ptsz (stream: u64, graph: Out) => |call| end_capture(call.on(stream), graph);
+    cuThreadExchangeStreamCaptureMode (mode: Out<i32>) => |call| {
+        // The driver overwrites it with the previous mode.
+        let mode = mode.map_or(0, |mode| mode.get());
+        call.record(|_| Kind::CaptureModeExchange(CaptureModeExchange { mode }))
+    };
+    cuStreamUpdateCaptureDependencies | cuStreamUpdateCaptureDependencies_ptsz
+        (stream: u64, nodes: Array<u64>, count: usize, flags: u32)
+        => |call| update_dependencies(call.on(stream), nodes, count, flags);
+    cuStreamUpdateCaptureDependencies_v2 | cuStreamUpdateCaptureDependencies_v2_ptsz
+        (stream: u64, nodes: Array<u64>, edges: Opaque, count: usize, flags: u32)
+        => |call| update_dependencies(call.on(stream), nodes, count, flags);
+
+    cuGraphCreate (graph: Out, flags: u32) => |call| {
+        call_out(callouts::before_new_graph);
+        call.rare().record(|done| Kind::GraphCreate(GraphCreate { graph: done.out(graph) }))
+    };
+    cuGraphClone (graph: Out, original: u64)
+        => |call| call.rare().record(|done| Kind::GraphClone(GraphClone { graph: done.out(graph), original }));
+    cuGraphDestroy (graph: u64) => |call| call.rare().release(Kind::GraphDestroy(GraphDestroy { graph }));
+
+    cuGraphInstantiate | cuGraphInstantiate_v2 (exec: Out, graph: u64, bad_node: Opaque, log: Opaque, log_bytes: usize)
+        => |call| instantiate(call, exec, graph, 0);
+    cuGraphInstantiateWithFlags (exec: Out, graph: u64, flags: u64) => |call| instantiate(call, exec, graph, flags);
+    cuGraphInstantiateWithParams | cuGraphInstantiateWithParams_ptsz
+        (exec: Out, graph: u64, params: Option<&InstantiateParams>)
+        => |call| instantiate(call, exec, graph, params.map_or(0, |params| params.flags));
+    cuGraphExecUpdate (exec: u64, graph: u64, bad_node: Opaque, outcome: Opaque) => |call| update(call, exec, graph);
+    cuGraphExecUpdate_v2 (exec: u64, graph: u64, outcome: Opaque) => |call| update(call, exec, graph);
+    cuGraphExecDestroy (exec: u64) => |call| {
+        call_out(|| callouts::graph_exec_destroying(exec));
+        call.rare().release(Kind::GraphExecDestroy(GraphExecDestroy { exec }))
+    };
+
+    cuGraphUpload | cuGraphUpload_ptsz (exec: u64, stream: u64) => |call| call.on(stream).if_it_fails();
+    cuGraphLaunch | cuGraphLaunch_ptsz (exec: u64, stream: u64) => |call| launch(call.work_on(stream), exec);
+}
+
+fn begin_capture(call: Call, mode: i32, into_existing: bool) -> CuResult {
+    let stream = call.stream();
+    call_out(callouts::before_new_graph);
+    let result = call.rare().record(|done| {
+        let capture = done.succeeded().then(|| {
+            captures::began();
+            captures::active_on(stream)
+        });
+        let (capture_id, graph) = capture.flatten().map_or((0, 0), |capture| (capture.id, capture.graph));
+        Kind::CaptureBegin(CaptureBegin { mode, capture_id, graph, into_existing })
+    });
+    if result == SUCCESS {
+        call_out(|| callouts::capture_began(stream));
+    }
+    result
+}
+
+fn end_capture(call: Call, graph: Out) -> CuResult {
+    let stream = call.stream();
+    let result = call.rare().record(|done| {
+        captures::end_returned(done.event.result);
+        Kind::CaptureEnd(CaptureEnd { graph: done.out(graph) })
+    });
+    call_out(|| callouts::capture_ended(stream, graph.filter(|_| result == SUCCESS).map_or(0, |graph| graph.get())));
+    result
+}
+
+fn update_dependencies(call: Call, nodes: Array<u64>, count: usize, flags: u32) -> CuResult {
+    const SET_DEPENDENCIES: u32 = 1;
+    let replace = flags == SET_DEPENDENCIES;
+    call.record(|done| Kind::CaptureDependencies(CaptureDependencies { nodes: done.array(nodes, count), replace }))
+}
+
+fn instantiate(call: Call, exec: Out, graph: u64, flags: u64) -> CuResult {
+    let result = call.rare().record(|done| {
+        let exec = done.out(exec);
+        // SAFETY: the driver has just made it.
+        let gpu_graph = if done.succeeded() { unsafe { cupti::graph_number(exec) } } else { 0 };
+        Kind::GraphInstantiate(GraphInstantiate { exec, graph, flags, gpu_graph })
+    });
+    if let (SUCCESS, Some(exec)) = (result, exec) {
+        call_out(|| callouts::graph_instantiated(exec.get(), graph));
+    }
+    result
+}
+
+fn update(call: Call, exec: u64, graph: u64) -> CuResult {
+    call.record(|_| Kind::GraphExecUpdate(GraphExecUpdate { exec, graph }))
+}
+
+fn launch(call: Call, exec: u64) -> CuResult {
+    let stream = call.stream();
+    call_out(|| callouts::before_graph_launch(exec, stream));
+    let result = call.record(|_| Kind::GraphLaunch(GraphLaunch { exec }));
+    if result == SUCCESS {
+        call_out(|| callouts::after_graph_launch(exec, stream));
+    }
+    result
+}

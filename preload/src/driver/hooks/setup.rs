@@ -1,0 +1,74 @@
+//! Finding functions, starting the driver, and contexts.
+
+use graphwatch_protos::trace::ContextDestroy;
+
+use super::*;
+use crate::driver::{contexts, init, kernels, library};
+use crate::{callouts, record};
+
+hooks! {
+    cuGetProcAddress (name: Opaque, function: Out<usize>, version: i32, flags: u64) => |call| look_up(call, function);
+    cuGetProcAddress_v2 (name: Opaque, function: Out<usize>, version: i32, flags: u64, status: Opaque)
+        => |call| look_up(call, function);
+    cuInit (flags: u32) => |call| initialize(call);
+
+    cuDevicePrimaryCtxRetain (context: Out, device: i32) => |call| call.record(|done| {
+        if done.succeeded() {
+            contexts::set_primary(device, done.out(context));
+            return done.skip();
+        }
+        None
+    });
+    cuDevicePrimaryCtxRelease | cuDevicePrimaryCtxRelease_v2 (device: i32) => |call| release_primary(call, device);
+    cuDevicePrimaryCtxReset | cuDevicePrimaryCtxReset_v2 (device: i32)
+        => |call| destroy(call, || contexts::primary(device));
+    cuCtxDestroy | cuCtxDestroy_v2 (context: u64) => |call| destroy(call, || Some(context));
+    cuCtxSetLimit (limit: u32, value: usize) => |call| call.rare().plain();
+}
+
+fn look_up(call: Call, function: Out<usize>) -> CuResult {
+    let result = call.unrecorded();
+    if let (SUCCESS, Some(function)) = (result, function) {
+        call_out(|| function.update(|real| library::hook_for(real).unwrap_or(real)));
+    }
+    result
+}
+
+/// Libraries call it over and over, so only a first call or a failure is recorded.
+fn initialize(call: Call) -> CuResult {
+    init::driver_used();
+    call_out(callouts::before_init);
+    let result = if init::is_initialized() { call.if_it_fails() } else { call.plain() };
+    if result == SUCCESS {
+        init::driver_initialized();
+    }
+    result
+}
+
+fn destroy(call: Call, handle: impl FnOnce() -> Option<u64>) -> CuResult {
+    let Some(context) = record::enter(|_| contexts::id_of(handle()?)).flatten() else {
+        return kernels::unloading(|| call.plain());
+    };
+    let result = kernels::unloading(|| call.rare().release(Kind::ContextDestroy(ContextDestroy { context })));
+    if result == SUCCESS {
+        record::enter(|_| contexts::end(context));
+    }
+    result
+}
+
+/// Only the last release destroys the context, and that shows only afterwards.
+fn release_primary(call: Call, device: i32) -> CuResult {
+    kernels::unloading(|| {
+        call.record(|done| {
+            let mut active = 1;
+            if done.succeeded() {
+                _ = library::primary_context_state(device, &mut 0, &mut active);
+            }
+            let Some(context) = contexts::primary(device).and_then(contexts::id_of).filter(|_| active == 0) else {
+                return done.skip();
+            };
+            contexts::end(context);
+            Some(Kind::ContextDestroy(ContextDestroy { context }))
+        })
+    })
+}

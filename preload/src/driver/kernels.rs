@@ -1,0 +1,154 @@
+//! Copies a kernel's arguments, by the layout that the driver reports.
+
+use std::ffi::{CStr, c_char};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::{ptr, slice};
+
+use graphwatch_protos::trace::Launch;
+use graphwatch_protos::trace::event::Kind;
+use rustc_hash::FxHashMap;
+
+use super::abi::{CuResult, INVALID_VALUE, KernelArguments, KernelParams, SUCCESS};
+use super::call::Done;
+use super::{ThreadCache, library};
+use crate::record::channel::MAX_PAYLOAD_BYTES;
+use crate::record::intern::{self, Kernel, ParameterSlot};
+use crate::writer::LaunchHeader;
+
+const MAX_ARGUMENT_BYTES: usize = MAX_PAYLOAD_BYTES - LaunchHeader::BYTES;
+/// From here on, errors are about the GPU or a capture, and not about the handle.
+const FIRST_LAUNCH_ERROR: CuResult = 700;
+const EXTRA_BUFFER: usize = 1;
+const EXTRA_BUFFER_SIZE: usize = 2;
+
+static UNLOADS: AtomicU64 = AtomicU64::new(0);
+
+/// Runs a call that may unload code. Its handles can be reused at once, and a stale layout would read past the
+/// arguments, so every thread forgets what it knew. It does so again afterwards, in case it learnt some meanwhile.
+pub fn unloading(call: impl FnOnce() -> CuResult) -> CuResult {
+    UNLOADS.fetch_add(1, Ordering::AcqRel);
+    let result = call();
+    UNLOADS.fetch_add(1, Ordering::AcqRel);
+    result
+}
+
+#[derive(Clone, Copy, Default)]
+struct Layout {
+    kernel: u32,
+    slots: &'static [ParameterSlot],
+}
+
+/// By `CUfunction` or `CUkernel`.
+#[derive(Default)]
+pub struct Layouts {
+    known: FxHashMap<u64, Layout>,
+    unloads: u64,
+}
+
+impl Layouts {
+    #[inline]
+    fn get(&mut self, handle: u64, result: CuResult) -> Layout {
+        let unloads = UNLOADS.load(Ordering::Acquire);
+        if std::mem::replace(&mut self.unloads, unloads) != unloads {
+            self.known.clear();
+        }
+        match self.known.get(&handle) {
+            Some(layout) => *layout,
+            None if handle != 0 && (result == SUCCESS || result >= FIRST_LAUNCH_ERROR) => self.learn(handle, result),
+            None => Layout::default(),
+        }
+    }
+
+    #[cold]
+    fn learn(&mut self, handle: u64, result: CuResult) -> Layout {
+        let kernel = intern::KERNELS.intern(&ask_driver(handle));
+        let slots = intern::KERNELS.get(kernel).and_then(|kernel| kernel.parameters.as_deref()).unwrap_or_default();
+        let layout = Layout { kernel, slots };
+        // After a failure the driver may not have answered.
+        if result == SUCCESS {
+            self.known.insert(handle, layout);
+        }
+        layout
+    }
+}
+
+/// A launch takes either kind of handle, and only trying tells which it is.
+fn ask_driver(handle: u64) -> Kernel {
+    let mut name: *const c_char = ptr::null();
+    let as_kernel = || parameters(handle, library::kernel_parameter);
+    let parameters = if library::function_name(&mut name, handle).is_ok() {
+        parameters(handle, library::function_parameter).or_else(as_kernel)
+    } else {
+        library::kernel_name(&mut name, handle).ok().and_then(|()| as_kernel())
+    };
+    // SAFETY: the driver returns a C string that lives as long as the kernel.
+    let name = (!name.is_null()).then(|| intern::text(&unsafe { CStr::from_ptr(name) }.to_string_lossy()));
+    Kernel { name: name.unwrap_or(0), parameters }
+}
+
+type ParameterInfo = fn(u64, usize, &mut usize, &mut usize) -> Result<(), CuResult>;
+
+fn parameters(handle: u64, info: ParameterInfo) -> Option<Vec<ParameterSlot>> {
+    let mut slots = Vec::new();
+    while slots.len() < MAX_ARGUMENT_BYTES {
+        let mut slot = ParameterSlot { offset: 0, size: 0 };
+        match info(handle, slots.len(), &mut slot.offset, &mut slot.size) {
+            Ok(()) if slot.offset.saturating_add(slot.size) <= MAX_ARGUMENT_BYTES => slots.push(slot),
+            Err(INVALID_VALUE) => return Some(slots),
+            _ => break,
+        }
+    }
+    None
+}
+
+impl Done<'_> {
+    /// Describes a launch or a kernel node. The arguments are read only if the driver has accepted them.
+    #[inline]
+    pub fn launch(&mut self, params: &KernelParams) -> Kind {
+        let ThreadCache { kernels, payload, .. } = &mut self.thread.driver;
+        let layout = kernels.get(params.function, self.event.result);
+        payload.extend(LaunchHeader { kernel: layout.kernel, grid: params.grid, block: params.block }.to_bytes());
+        if self.event.result == SUCCESS {
+            // SAFETY: the driver has just read the same arguments by the same layout.
+            unsafe { pack(params.arguments, layout, payload) };
+        }
+        Kind::Launch(Launch::default())
+    }
+}
+
+/// # Safety
+/// `arguments` are valid for a kernel with this layout.
+#[inline]
+unsafe fn pack(arguments: KernelArguments, layout: Layout, payload: &mut Vec<u8>) {
+    if arguments.separate.is_null() {
+        // SAFETY: the caller's promise.
+        return payload.extend(unsafe { packed_buffer(arguments.extra) });
+    }
+    for (index, slot) in layout.slots.iter().enumerate().filter(|(_, slot)| slot.size != 0) {
+        // SAFETY: the caller's promise: there is an address for each parameter, with a value of its size.
+        let value = unsafe { slice::from_raw_parts(*arguments.separate.add(index), slot.size) };
+        payload.resize(LaunchHeader::BYTES + slot.offset, 0);
+        payload.extend(value);
+    }
+}
+
+/// # Safety
+/// `extra` is null or a valid list.
+unsafe fn packed_buffer<'a>(mut extra: *const usize) -> &'a [u8] {
+    let (mut buffer, mut size) = (ptr::null::<u8>(), ptr::null::<usize>());
+    // SAFETY: the caller's promise. The walk stops at the end mark, or at a tag that we do not know.
+    unsafe {
+        while !extra.is_null() {
+            match *extra {
+                EXTRA_BUFFER => buffer = *extra.add(1) as _,
+                EXTRA_BUFFER_SIZE => size = *extra.add(1) as _,
+                _ => break,
+            }
+            extra = extra.add(2);
+        }
+        if buffer.is_null() || size.is_null() {
+            return &[];
+        }
+        slice::from_raw_parts(buffer, size.read_unaligned().min(MAX_ARGUMENT_BYTES))
+    }
+}

@@ -1,0 +1,110 @@
+//! The loaded `libcuda.so.1`: which address is which hook, and the calls that the recorder makes for itself.
+
+use std::ffi::{CStr, c_char, c_void};
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use super::abi::CuResult;
+use super::hooks;
+use crate::interpose;
+
+const SONAME: &CStr = c"libcuda.so.1";
+
+/// The address of `cuInit` in the driver that is bound.
+static BOUND_INIT: AtomicUsize = AtomicUsize::new(0);
+
+/// One of the driver's own functions, with no hook or other preload in between.
+pub struct DriverFunction {
+    pub name: &'static CStr,
+    address: AtomicUsize,
+}
+
+impl DriverFunction {
+    pub const fn new(name: &'static CStr) -> Self {
+        Self { name, address: AtomicUsize::new(0) }
+    }
+
+    /// `None` until [`bind`], and when this driver lacks the function.
+    #[inline]
+    pub fn address(&self) -> Option<usize> {
+        Some(self.address.load(Ordering::Acquire)).filter(|&address| address != 0)
+    }
+}
+
+/// The address of any of the driver's functions. Slow.
+pub fn address(name: &CStr) -> Option<usize> {
+    interpose::lookup_in(SONAME, name)
+}
+
+/// Finds all the functions that we use, unless that has been done for the driver that is loaded now. A program may try
+/// one driver and unload it in favour of another.
+pub fn bind() {
+    interpose::with_library(SONAME, |driver| {
+        let init = interpose::lookup(driver, c"cuInit").unwrap_or(0);
+        if init != BOUND_INIT.load(Ordering::Acquire) {
+            for function in hooks::all().map(|hook| &hook.driver).chain(PROBES.iter().copied()) {
+                function.address.store(interpose::lookup(driver, function.name).unwrap_or(0), Ordering::Release);
+            }
+            BOUND_INIT.store(init, Ordering::Release);
+        }
+    });
+}
+
+pub fn is_hooked(name: &CStr) -> bool {
+    name.to_bytes().starts_with(b"cu") && hooks::all().any(|hook| hook.driver.name == name)
+}
+
+/// What to hand out in place of `real`. The address decides, since one requested name stands for several signatures.
+pub fn hook_for(real: usize) -> Option<usize> {
+    if BOUND_INIT.load(Ordering::Acquire) == 0 {
+        bind();
+    }
+    hooks::all().find(|hook| hook.driver.address() == Some(real)).map(|hook| (hook.stand_in)())
+}
+
+macro_rules! probes {
+    ($($function:ident = $symbol:literal ($($argument:ident: $type:ty),*);)*) => {
+        static PROBES: &[&DriverFunction] = &[$(&functions::$function),*];
+
+        #[allow(non_upper_case_globals)]
+        mod functions {
+            $(pub static $function: super::DriverFunction = super::DriverFunction::new($symbol);)*
+        }
+
+        $(
+            #[inline]
+            pub fn $function($($argument: $type),*) -> Result<(), CuResult> {
+                type Function = extern "C" fn($($type),*) -> CuResult;
+                let address = functions::$function.address().ok_or(super::abi::NOT_FOUND)?;
+                // SAFETY: that is the symbol's signature. The driver checks the handles that it is given.
+                match unsafe { std::mem::transmute::<usize, Function>(address)($($argument),*) } {
+                    super::abi::SUCCESS => Ok(()),
+                    error => Err(error),
+                }
+            }
+        )*
+    };
+}
+
+pub type LogCallback = extern "C" fn(data: *mut c_void, level: u32, message: *const u8, length: usize);
+
+// None of these may synchronize or break a capture: see tests/sim/capture-matrix.tsv before adding one.
+probes! {
+    driver_version = c"cuDriverGetVersion" (version: &mut u32);
+    device_count = c"cuDeviceGetCount" (count: &mut i32);
+    device_name = c"cuDeviceGetName" (name: &mut [u8; 256], length: i32, device: i32);
+    current_context = c"cuCtxGetCurrent" (context: &mut u64);
+    current_device = c"cuCtxGetDevice" (device: &mut i32);
+    primary_context_state = c"cuDevicePrimaryCtxGetState" (device: i32, flags: &mut u32, active: &mut i32);
+    address_range = c"cuMemGetAddressRange_v2" (base: &mut u64, bytes: &mut u64, address: u64);
+    function_name = c"cuFuncGetName" (name: &mut *const c_char, function: u64);
+    kernel_name = c"cuKernelGetName" (name: &mut *const c_char, kernel: u64);
+    function_parameter = c"cuFuncGetParamInfo" (function: u64, index: usize, offset: &mut usize, size: &mut usize);
+    kernel_parameter = c"cuKernelGetParamInfo" (kernel: u64, index: usize, offset: &mut usize, size: &mut usize);
+    capture_info_v2 = c"cuStreamGetCaptureInfo_v2"
+        (stream: u64, status: &mut u32, id: &mut u64, graph: &mut u64, tips: &mut *const u64, count: &mut usize);
+    capture_info_v3 = c"cuStreamGetCaptureInfo_v3" (
+        stream: u64, status: &mut u32, id: &mut u64, graph: &mut u64, tips: &mut *const u64,
+        edges: &mut *const c_void, count: &mut usize
+    );
+    register_log = c"cuLogsRegisterCallback" (callback: LogCallback, data: usize, handle: &mut u64);
+}
