@@ -4,10 +4,13 @@
 pub mod cli;
 pub mod escape;
 pub mod finding;
+pub mod gpu_time;
 pub mod input;
 pub mod model;
 pub mod replay;
 pub mod report;
 pub mod rules;
+pub mod summary;
 pub mod symbols;
+pub mod timeline;
 pub mod words;

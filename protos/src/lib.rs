@@ -20,6 +20,11 @@ pub mod trace {
     /// A kernel parameter up to this size is recorded whole; of a larger one, only the pointers are.
     pub const SMALL_PARAMETER_BYTES: usize = 64;
 
+    /// The name of the `Capability` that says whether CUPTI is timing the GPU.
+    pub const GPU_TIME: &str = "gpu-time";
+    /// Its detail starts with this when every kernel is timed.
+    pub const PER_KERNEL: &str = "kernels";
+
     /// Identifies a source file's text, whatever its line ends or byte-order mark.
     pub fn source_fingerprint(contents: &[u8]) -> u32 {
         let text = contents.strip_prefix(b"\xef\xbb\xbf").unwrap_or(contents);

@@ -6,10 +6,13 @@ use anyhow::Result;
 
 use super::options::{Format, ReportOptions};
 use super::terminal::{self, Stream};
+use super::timeline::Analysed;
 use crate::input::Traces;
 use crate::replay::{Outcome, Replay};
-use crate::report::{Input, Report};
+use crate::report::{Input, Report, StackReader};
 use crate::rules::RULES;
+use crate::summary::Summary;
+use crate::timeline::Survey;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -43,16 +46,23 @@ pub struct Analysis {
 
 impl Analysis {
     pub fn of(paths: &[PathBuf], options: &ReportOptions) -> Result<Self> {
+        options.timeline.check()?;
         let mut traces = Traces::open(paths)?;
         if let Some(earlier) = traces.earlier_runs().first() {
             terminal::warn(format_args!("left out the traces of earlier runs, such as {}", earlier.display()));
         }
         traces.report_progress_to(terminal::progress_bar("analyzing"));
         let mut replay = Replay::new(RULES, options.thresholds());
-        let damage = traces.read(|origin, chunk| replay.feed(origin, chunk, &mut ()))?;
+        let mut observers = (Summary::default(), Survey::default());
+        let damage = traces.read(|origin, chunk| replay.feed(origin, chunk, &mut observers))?;
         let outcome = replay.finish();
+        let (mut summary, survey) = observers;
+        summary.finish(&outcome.processes);
         let input = Input { paths: traces.paths().cloned().collect(), damage };
-        let report = Report::new(&outcome, &input, &options.filter(), &options.path_map);
+        let mut report = Report::new(&outcome, &summary, &input, &options.filter(), &options.path_map);
+        let (processes, stacks) = (&outcome.processes, StackReader::new(&options.path_map));
+        let analysed = Analysed { traces: &mut traces, survey: &survey, processes, report: &report, stacks };
+        report.timeline = options.timeline.write(paths, analysed)?;
         Ok(Self { outcome, report })
     }
 

@@ -11,6 +11,7 @@ mod settings;
 mod suggest;
 mod supervise;
 mod terminal;
+mod timeline;
 
 use std::process::ExitCode;
 

@@ -3,6 +3,7 @@
 use clap::ValueEnum;
 
 use super::suggest;
+use super::timeline::TimelineOptions;
 use crate::finding::Severity;
 use crate::report::{Filter, Ignore, PathMapping};
 use crate::rules::{RULES, RuleInfo, Thresholds};
@@ -27,9 +28,8 @@ pub struct ReportOptions {
     /// Look for sources and binaries that were under RECORDED in LOCAL
     #[arg(long, value_name = "RECORDED=LOCAL")]
     pub path_map: Vec<PathMapping>,
-    /// Write no timeline
-    #[arg(long)]
-    pub no_perfetto: bool,
+    #[command(flatten)]
+    pub timeline: TimelineOptions,
 }
 
 #[derive(Clone, Copy, ValueEnum)]

@@ -98,6 +98,15 @@ impl Definitions {
         self.thread_names.get(&thread).map_or("", String::as_str)
     }
 
+    pub fn thread_names(&self) -> impl Iterator<Item = (u32, &str)> {
+        self.thread_names.iter().map(|(&thread, name)| (thread, name.as_str()))
+    }
+
+    /// The short name of the kernel whose full name is the text `name`.
+    pub fn kernel_name(&self, name: u32) -> String {
+        Kernel::new(name, self.text(name)).short_name(self)
+    }
+
     pub fn is_autograd_thread(&self, thread: u32) -> bool {
         self.autograd_threads.contains(&thread)
     }

@@ -18,14 +18,14 @@ pub use coverage::Coverage;
 pub use filter::{Filter, Ignore};
 use processes::ProcessEntry;
 pub use source::PathMapping;
-pub use stack::StackReader;
-use stack::{ShownFrame, ShownStack};
+pub use stack::{ShownFrame, ShownStack, StackReader};
 
 use crate::escape::printable_json;
 use crate::finding::{Finding, Severity};
 use crate::input::Damage;
 use crate::model::Process;
 use crate::replay::Outcome;
+use crate::summary::{Profile, Summary};
 
 /// Raised when a field of the JSON goes or changes its meaning, not when one is added.
 const SCHEMA: u32 = 1;
@@ -37,6 +37,9 @@ pub struct Report {
     summary: Totals,
     findings: Vec<ShownFinding>,
     pub coverage: Coverage,
+    profile: Profile,
+    /// Where the timeline went, and what it left out.
+    pub timeline: Option<String>,
     processes: Vec<ProcessEntry>,
 }
 
@@ -53,28 +56,30 @@ struct Totals {
 }
 
 #[derive(Serialize)]
-struct ShownFinding {
-    rule: &'static str,
+pub struct ShownFinding {
+    pub rule: &'static str,
     #[serde(serialize_with = "serialize_severity")]
-    severity: Severity,
-    count: u64,
-    message: String,
-    help: String,
+    pub severity: Severity,
+    pub count: u64,
+    pub message: String,
+    pub help: String,
     notes: Vec<String>,
     addresses: Vec<String>,
-    processes: Vec<usize>,
+    pub processes: Vec<usize>,
     ranks: Vec<u32>,
-    sites: Vec<ShownSite>,
+    pub sites: Vec<ShownSite>,
 }
 
 #[derive(Serialize)]
-struct ShownSite {
-    label: String,
-    thread: u32,
+pub struct ShownSite {
+    pub label: String,
+    pub thread: u32,
+    #[serde(skip)]
+    pub time: u64,
     thread_name: String,
     /// The frame to look at.
     location: Option<ShownFrame>,
-    stack: ShownStack,
+    pub stack: ShownStack,
 }
 
 /// What was read, and how that went.
@@ -84,7 +89,7 @@ pub struct Input {
 }
 
 impl Report {
-    pub fn new(outcome: &Outcome, input: &Input, filter: &Filter, mappings: &[PathMapping]) -> Self {
+    pub fn new(outcome: &Outcome, costs: &Summary, input: &Input, filter: &Filter, mappings: &[PathMapping]) -> Self {
         let processes = &outcome.processes;
         let findings = fold::across_processes(&outcome.findings);
         let found = findings.len();
@@ -98,8 +103,14 @@ impl Report {
             summary: Totals::new(input, processes, found - findings.len()),
             findings,
             coverage: Coverage::new(processes, &input.damage),
+            profile: costs.profile(processes, &mut stacks),
+            timeline: None,
             processes: processes.iter().map(ProcessEntry::new).collect(),
         }
+    }
+
+    pub fn findings(&self) -> &[ShownFinding] {
+        &self.findings
     }
 
     pub fn worst_severity(&self) -> Option<Severity> {
@@ -139,6 +150,7 @@ impl ShownFinding {
             ShownSite {
                 label: site.label,
                 thread: site.thread,
+                time: site.time,
                 thread_name: first.map_or("", |process| process.definitions.thread_name(site.thread)).to_owned(),
                 location: stack.telling().first().copied().cloned(),
                 stack,
@@ -159,7 +171,7 @@ impl ShownFinding {
     }
 }
 
-fn severity_name(severity: Severity) -> &'static str {
+pub fn severity_name(severity: Severity) -> &'static str {
     match severity {
         Severity::Note => "note",
         Severity::Warning => "warning",

@@ -51,8 +51,11 @@ impl Display for Report {
         if left_out > 0 {
             writeln!(f, "\n{} of the same rules not shown: --format json has all", counted(left_out, "more finding"))?;
         }
-        writeln!(f)?;
+        writeln!(f, "{}", self.profile)?;
         self.write_coverage(f)?;
+        if let Some(timeline) = &self.timeline {
+            writeln!(f, "{} {}", paint(STRONG, "timeline:"), printable(timeline))?;
+        }
         self.write_verdict(f)
     }
 }

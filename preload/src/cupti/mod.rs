@@ -10,6 +10,8 @@ mod session;
 
 use std::sync::atomic::{AtomicU8, Ordering};
 
+use graphwatch_protos::trace::{GPU_TIME, PER_KERNEL};
+
 pub use nvtx::find_next_getenv;
 pub use profilers::FIRST_CALLS;
 
@@ -47,7 +49,7 @@ impl Mode {
         match self {
             Self::Off => "off",
             Self::Graphs => "graphs",
-            Self::Kernels => "kernels",
+            Self::Kernels => PER_KERNEL,
         }
     }
 
@@ -125,5 +127,5 @@ fn step_aside(reason: &str) {
 /// Says in the trace what is timed from now on, or why nothing is.
 fn report(outcome: Result<String, String>) {
     let (Ok(detail) | Err(detail)) = &outcome;
-    record::capability("gpu-time", outcome.is_ok(), detail);
+    record::capability(GPU_TIME, outcome.is_ok(), detail);
 }

@@ -129,6 +129,12 @@ impl Buffer {
         )
     }
 
+    /// The device memory that the process holds for it.
+    pub fn device_bytes(&self) -> u64 {
+        let borrowed = matches!(self.source, Source::Driver(MemoryKind::Reservation | MemoryKind::Imported));
+        if borrowed || self.is_host() { 0 } else { self.bytes }
+    }
+
     /// "64 KiB tensor".
     pub fn describe(&self) -> String {
         let noun = match self.source {

@@ -43,6 +43,11 @@ impl Mappings {
         self.mapped_bytes
     }
 
+    pub(super) fn mapped_bytes_in(&self, start: u64, end: u64) -> u64 {
+        let mapped = self.ranges.range(start..end).filter(|(_, mapping)| mapping.unmapped.is_none());
+        mapped.fold(0, |sum, (_, mapping)| sum.saturating_add(mapping.bytes))
+    }
+
     pub(in crate::model) fn create_backing(&mut self, handle: u64, imported: bool, call: &Call) {
         self.backings.insert(handle, Backing { created: call.sequence, foreign: imported });
     }

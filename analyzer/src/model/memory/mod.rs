@@ -7,7 +7,7 @@ mod mappings;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use graphwatch_protos::trace::{Allocator, MemoryKind};
+use graphwatch_protos::trace::Allocator;
 
 pub use buffer::{Buffer, Source};
 use layer::Layer;
@@ -65,6 +65,15 @@ impl Memory {
         self.block_device_bytes
     }
 
+    /// Device memory in the private pools of graphs. It walks all arenas.
+    pub fn private_bytes(&self) -> u64 {
+        let private = self.arenas.iter().filter(|(_, arena)| arena.private);
+        private.fold(0, |sum, (&start, arena)| {
+            let whole = self.driver.at(start).map_or(0, |buffer| buffer.device_bytes());
+            sum.saturating_add(whole).saturating_add(self.mappings.mapped_bytes_in(start, arena.end))
+        })
+    }
+
     /// The caching allocators that have reported a block.
     pub fn allocators(&self) -> &[Allocator] {
         &self.allocators
@@ -81,7 +90,7 @@ impl Memory {
         buffer.pooled.set(for_graphs);
         match buffer.source {
             Source::Driver(_) => {
-                self.driver_device_bytes = self.driver_device_bytes.saturating_add(device_bytes(&buffer));
+                self.driver_device_bytes = self.driver_device_bytes.saturating_add(buffer.device_bytes());
                 self.driver.insert(buffer.clone());
             }
             Source::Block(allocator) => {
@@ -104,7 +113,7 @@ impl Memory {
                         self.free_block(address, &buffer.allocated);
                     }
                 }
-                self.block_device_bytes = self.block_device_bytes.saturating_add(device_bytes(&buffer));
+                self.block_device_bytes = self.block_device_bytes.saturating_add(buffer.device_bytes());
                 self.blocks.insert(buffer.clone());
             }
         }
@@ -118,7 +127,7 @@ impl Memory {
 
     pub(super) fn free_block(&mut self, address: u64, call: &Call) -> Option<Rc<Buffer>> {
         let block = self.blocks.remove(address)?;
-        self.block_device_bytes = self.block_device_bytes.saturating_sub(device_bytes(&block));
+        self.block_device_bytes = self.block_device_bytes.saturating_sub(block.device_bytes());
         block.freed.set(Some(*call));
         if !block.is_pooled() && block.place.get().is_some() {
             // The segment may have shown itself private only after this block was cut from it.
@@ -130,7 +139,7 @@ impl Memory {
     /// Frees a driver allocation, and any blocks that were left in it.
     pub(super) fn free(&mut self, address: u64, call: &Call) -> Option<Rc<Buffer>> {
         let buffer = self.driver.remove(address)?;
-        self.driver_device_bytes = self.driver_device_bytes.saturating_sub(device_bytes(&buffer));
+        self.driver_device_bytes = self.driver_device_bytes.saturating_sub(buffer.device_bytes());
         buffer.freed.set(Some(*call));
         for block in self.blocks.starts_in(&buffer) {
             self.free_block(block, call);
@@ -139,9 +148,4 @@ impl Memory {
         self.mappings.forget(buffer.address, buffer.bytes);
         Some(buffer)
     }
-}
-
-fn device_bytes(buffer: &Buffer) -> u64 {
-    let borrowed = matches!(buffer.source, Source::Driver(MemoryKind::Reservation | MemoryKind::Imported));
-    if borrowed || buffer.is_host() { 0 } else { buffer.bytes }
 }

@@ -1,0 +1,129 @@
+//! The timeline's options, and the second pass over the trace that writes it.
+
+use std::fs::File;
+use std::io::BufWriter;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use super::terminal;
+use crate::input::Traces;
+use crate::model::Process;
+use crate::replay::Replay;
+use crate::report::{Report, StackReader};
+use crate::rules::Thresholds;
+use crate::timeline::{Limits, Survey, Timeline};
+
+const EXTENSION: &str = "pftrace";
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Timeline")]
+pub struct TimelineOptions {
+    /// Where to write the timeline for the Perfetto UI [default: the trace's name with .pftrace]
+    #[arg(long, value_name = "PATH")]
+    perfetto: Option<PathBuf>,
+    /// Write no timeline
+    #[arg(long, conflicts_with_all = ["perfetto", "from", "to", "perfetto_size"])]
+    no_perfetto: bool,
+    /// Start the timeline this long after the start of the trace: 90, 1.5m, 250ms
+    #[arg(long, value_name = "TIME", value_parser = nanoseconds)]
+    from: Option<u64>,
+    /// End it this long after the start of the trace
+    #[arg(long, value_name = "TIME", value_parser = nanoseconds)]
+    to: Option<u64>,
+    /// Keep it under this size, by leaving out what is far from any finding
+    #[arg(long, value_name = "SIZE", value_parser = bytes, default_value = "100M")]
+    perfetto_size: u64,
+}
+
+impl TimelineOptions {
+    pub fn check(&self) -> Result<()> {
+        ensure!(self.to.is_none_or(|to| self.from.unwrap_or(0) < to), "--to must be later than --from");
+        Ok(())
+    }
+
+    /// Gives a line for the report. That the default path cannot be written is only a warning: a trace may well be
+    /// read from a folder that is not ours.
+    pub fn write(&self, given: &[PathBuf], analysed: Analysed) -> Result<Option<String>> {
+        let Some(trace) = given.first().filter(|_| !self.no_perfetto) else { return Ok(None) };
+        let path = self.perfetto.clone().unwrap_or_else(|| beside(trace));
+        match self.write_to(&path, analysed).with_context(|| format!("cannot write the timeline to {}", path.display()))
+        {
+            Ok(None) => Ok(Some(format!("{} opens in the Perfetto UI", path.display()))),
+            Ok(Some(left_out)) => Ok(Some(format!(
+                "{} opens in the Perfetto UI; {left_out} (see --from, --to and --perfetto-size)",
+                path.display()
+            ))),
+            Err(error) if self.perfetto.is_some() => Err(error),
+            Err(error) => {
+                terminal::warn(format_args!("{error:#}"));
+                Ok(None)
+            }
+        }
+    }
+
+    fn write_to(&self, path: &Path, analysed: Analysed) -> Result<Option<String>> {
+        let Analysed { traces, survey, processes, report, stacks } = analysed;
+        let target = path.canonicalize().ok();
+        ensure!(target.is_none() || traces.paths().all(|trace| trace.canonicalize().ok() != target), "it is the trace");
+        let mut file = BufWriter::with_capacity(1 << 20, File::create(path)?);
+        let limits = Limits { from: self.from.unwrap_or(0), to: self.to, most_bytes: self.perfetto_size };
+        let mut timeline = Timeline::new(&mut file, survey, processes, report.findings(), limits, stacks);
+        let mut replay = Replay::new(&[], Thresholds::default());
+        traces.report_progress_to(terminal::progress_bar("drawing"));
+        traces.read(|origin, chunk| replay.feed(origin, chunk, &mut timeline))?;
+        Ok(timeline.finish(processes)?)
+    }
+}
+
+/// What the first pass leaves for the second.
+pub struct Analysed<'a> {
+    pub traces: &'a mut Traces,
+    pub survey: &'a Survey,
+    pub processes: &'a [Process],
+    pub report: &'a Report,
+    pub stacks: StackReader,
+}
+
+/// `run.pftrace` for `run.pb` and `run.pb.gz`. A folder's timeline goes inside it, and a pipe's in the current one.
+fn beside(trace: &Path) -> PathBuf {
+    let file = match trace {
+        _ if trace.is_dir() => trace.join("trace"),
+        _ if !trace.is_file() || trace.starts_with("/dev") => "trace".into(),
+        _ if trace.extension().is_some_and(|extension| extension == "gz") => trace.with_extension(""),
+        _ => trace.into(),
+    };
+    match file.extension().is_some_and(|extension| extension == "pb") {
+        true => file.with_extension(EXTENSION),
+        false => file.with_added_extension(EXTENSION),
+    }
+}
+
+fn nanoseconds(typed: &str) -> Result<u64, String> {
+    let units = [("", 1e9), ("s", 1e9), ("ms", 1e6), ("us", 1e3), ("m", 60e9), ("h", 3600e9)];
+    scaled(typed, &units).ok_or_else(|| "expected seconds, or a number followed by us, ms, s, m or h".into())
+}
+
+fn bytes(typed: &str) -> Result<u64, String> {
+    let units = [("", 1.0), ("k", 1024.0), ("m", 1024f64.powi(2)), ("g", 1024f64.powi(3))];
+    let size = scaled(typed.to_lowercase().trim_end_matches('b').trim_end_matches('i'), &units);
+    size.filter(|&size| size > 0).ok_or_else(|| "expected a size such as 500M or 2G".into())
+}
+
+fn scaled(typed: &str, units: &[(&str, f64)]) -> Option<u64> {
+    let (number, unit) = typed.split_at(typed.find(char::is_alphabetic).unwrap_or(typed.len()));
+    let (_, scale) = units.iter().find(|(name, _)| name.eq_ignore_ascii_case(unit))?;
+    Some((number.trim().parse::<f64>().ok().filter(|number| *number >= 0.0)? * scale) as u64)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn times_and_sizes_take_units() {
+        assert_eq!(["2", "250ms", "1.5m"].map(nanoseconds), [2_000_000_000, 250_000_000, 90_000_000_000].map(Ok));
+        assert_eq!(["4096", "1k", "2MiB", "1 GB"].map(bytes), [4096, 1 << 10, 2 << 20, 1 << 30].map(Ok));
+        assert!(["", "-1", "soon", "1 day"].map(nanoseconds).iter().all(Result::is_err) && bytes("0").is_err());
+    }
+}

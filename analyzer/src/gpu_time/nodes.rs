@@ -1,0 +1,94 @@
+//! Finds the graph and the node that one of CUPTI's work records ran for.
+
+use std::rc::Rc;
+
+use graphwatch_protos::trace::{GpuWork, event::Kind};
+use rustc_hash::FxHashMap;
+
+use crate::model::{Call, Definitions, Effect, Graph, GraphId, Process, Step};
+
+#[derive(Clone, Copy)]
+struct TimedNode {
+    position: usize,
+    call: Call,
+    /// A text, for a kernel.
+    name: Option<u32>,
+}
+
+/// It outlives its graph for as long as a replay's records are awaited.
+pub(super) struct TimedGraph {
+    pub id: GraphId,
+    by_index: FxHashMap<u32, TimedNode>,
+    /// `None` for a kernel that several nodes run.
+    by_name: FxHashMap<u32, Option<TimedNode>>,
+}
+
+impl TimedGraph {
+    fn new(graph: &Graph, indexes: &FxHashMap<u64, u32>) -> Self {
+        let mut timed = Self { id: graph.id, by_index: FxHashMap::default(), by_name: FxHashMap::default() };
+        for (position, node) in graph.nodes.iter().enumerate().filter(|_| !indexes.is_empty()) {
+            let Some(work) = node.work() else { continue };
+            let name = work.action.invocation().map(|invocation| invocation.kernel.name);
+            let entry = TimedNode { position, call: work.call, name };
+            // A conditional's body is a graph of its own, whose indexes start again.
+            if let Some(&index) = indexes.get(&node.handle).filter(|_| !node.conditional) {
+                timed.by_index.insert(index, entry);
+            }
+            if let Some(name) = name {
+                timed.by_name.entry(name).and_modify(|shared| *shared = None).or_insert(Some(entry));
+            }
+        }
+        timed
+    }
+
+    /// The nodes of clones and child graphs have no known index, and are recognized only by a name that is theirs alone.
+    pub fn node(&self, work: &GpuWork, definitions: &Definitions) -> Option<(usize, Call)> {
+        let named = self.by_name.get(&work.name);
+        let agrees = |node: &&TimedNode| match node.name {
+            Some(name) => name == work.name || definitions.text(name) == definitions.text(work.name),
+            // The driver runs some copies and memsets as kernels of its own.
+            None => named.is_none(),
+        };
+        let node = self.by_index.get(&work.node_index).filter(agrees).or(named.and_then(Option::as_ref))?;
+        Some((node.position, node.call))
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Nodes {
+    /// `Node::gpu_index`, by the node's handle.
+    indexes: FxHashMap<u64, u32>,
+    live: FxHashMap<GraphId, (u32, Rc<TimedGraph>)>,
+    by_number: FxHashMap<u32, GraphId>,
+}
+
+impl Nodes {
+    pub fn graph(&self, id: GraphId) -> Option<&Rc<TimedGraph>> {
+        self.live.get(&id).map(|(_, graph)| graph)
+    }
+
+    /// The live graph that CUPTI knows by `number`.
+    pub fn numbered(&self, number: u32) -> Option<&Rc<TimedGraph>> {
+        self.graph(*self.by_number.get(&number).filter(|_| number != 0)?)
+    }
+
+    #[inline]
+    pub fn observe(&mut self, process: &Process, step: &Step) {
+        if let Some(node) = step.event.node.as_ref().filter(|node| node.gpu_index != 0) {
+            self.indexes.insert(node.handle, node.gpu_index);
+        }
+        match (&step.effect, &step.event.kind) {
+            (&Effect::Instantiated(id), Some(Kind::GraphInstantiate(new))) => {
+                let Some(graph) = process.graphs.get(id) else { return };
+                self.live.insert(id, (new.gpu_graph, Rc::new(TimedGraph::new(graph, &self.indexes))));
+                self.by_number.insert(new.gpu_graph, id);
+            }
+            (Effect::GraphDestroyed(id), _) => {
+                if let Some((number, _)) = self.live.remove(id) {
+                    self.by_number.remove(&number);
+                }
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! The most memory that was ever in use, and whose it was.
+
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+
+use crate::model::{Buffer, Call, Definitions};
+
+const MOST_SITES: usize = 5;
+/// Sites are counted again when the peak has grown by this fraction, which keeps the work linear in the trace.
+const RECOUNT_AFTER: u64 = 100;
+
+pub struct Holder {
+    /// One of the allocations that were made at the line.
+    pub call: Call,
+    pub bytes: u64,
+    pub allocations: u64,
+}
+
+#[derive(Default)]
+pub struct Peak {
+    pub bytes: u64,
+    /// The largest first, as of a moment within 1% of the peak.
+    pub holders: Vec<Holder>,
+    counted_at: u64,
+}
+
+impl Peak {
+    /// `buffers` make up the `bytes` now in use.
+    #[inline]
+    pub fn follow<'a, I>(&mut self, bytes: u64, definitions: &Definitions, buffers: impl FnOnce() -> I)
+    where
+        I: Iterator<Item = &'a Rc<Buffer>>,
+    {
+        self.bytes = self.bytes.max(bytes);
+        if bytes.saturating_sub(self.counted_at) > self.counted_at / RECOUNT_AFTER {
+            self.counted_at = bytes;
+            self.holders = largest_holders(buffers(), definitions);
+        }
+    }
+}
+
+fn largest_holders<'a>(buffers: impl Iterator<Item = &'a Rc<Buffer>>, definitions: &Definitions) -> Vec<Holder> {
+    let mut by_line = FxHashMap::default();
+    for buffer in buffers.filter(|buffer| buffer.device_bytes() > 0) {
+        let line = definitions.user_line(buffer.allocated.stack);
+        let holder = by_line.entry(line).or_insert(Holder { call: buffer.allocated, bytes: 0, allocations: 0 });
+        holder.bytes = holder.bytes.saturating_add(buffer.device_bytes());
+        holder.allocations += 1;
+    }
+    let mut holders: Vec<_> = by_line.into_values().collect();
+    holders.sort_by_key(|holder| (std::cmp::Reverse(holder.bytes), holder.call.sequence));
+    holders.truncate(MOST_SITES);
+    holders
+}

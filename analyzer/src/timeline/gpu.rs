@@ -1,0 +1,46 @@
+//! Work on the GPU, on a row for each stream.
+
+use graphwatch_protos::trace::gpu_work::Kind;
+use rustc_hash::FxHashMap;
+
+use super::perfetto::{Slice, Value};
+use super::sheet::{Board, Lanes, Sheet};
+use crate::gpu_time::Timed;
+use crate::model::Process;
+
+/// By device and stream. Replays whose nodes are drawn too have a row of their own, since they span streams.
+#[derive(Default)]
+pub struct Streams(FxHashMap<(u32, Option<u32>), Lanes>);
+
+impl Streams {
+    pub fn draw(&mut self, board: &mut Board, sheet: &mut Sheet, process: &Process, timed: &Timed, per_kernel: bool) {
+        let Timed { work, launch, graph, node } = timed;
+        // CUPTI fits the GPU's clock to the host's only to within microseconds, and an arrow must not point backwards.
+        let start = sheet.time(work.start.max(launch.map_or(0, |launch| launch.time.saturating_add(1))));
+        if !board.shows(start, work.duration) {
+            return;
+        }
+        let (category, name) = match work.kind() {
+            Kind::Replay => ("replay", graph.map_or("graph".into(), |id| id.to_string().into())),
+            Kind::Kernel => ("kernel", sheet.kernel_name(process, work.name)),
+            Kind::Copy => ("copy", "copy".into()),
+            Kind::Fill => ("memset", "memset".into()),
+        };
+        let is_node = work.node_index != 0;
+        let cause = if is_node { node.map(|(_, captured)| captured) } else { *launch };
+        let source = cause.map(|call| sheet.source(&mut board.stacks, process, &call)).unwrap_or_default();
+        let mut details = source.details();
+        details.extend(graph.map(|id| ("graph", Value::Number(id.0.into()))));
+        details.extend(node.map(|(position, _)| ("node", Value::Number(position as u64 + 1))));
+        let arrow = launch.filter(|_| !is_node).map(|launch| sheet.arrow_to_gpu(&launch));
+
+        let stream = (!per_kernel || work.kind() != Kind::Replay).then_some(work.stream);
+        let row = || match stream {
+            Some(stream) => format!("GPU {} stream {stream}", work.device),
+            None => format!("GPU {} replays", work.device),
+        };
+        let (duration, arrows) = (work.duration, arrow.as_slice());
+        let slice = Slice { category, name: &name, start, duration, details: &details, arrows };
+        self.0.entry((work.device, stream)).or_default().draw(&mut board.writer, sheet.track, row, &slice);
+    }
+}

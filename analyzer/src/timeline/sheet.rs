@@ -1,0 +1,163 @@
+//! What the parts of the timeline draw with: the file that they share, and each process's tracks.
+
+use std::rc::Rc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::perfetto::{Arrow, Slice, Track, Value, Writer};
+use super::survey::{Clock, Clocks, Survey};
+use super::window::Window;
+use crate::model::{Call, Process, StackId};
+use crate::report::{ShownFrame, StackReader};
+
+/// Linux gives out no id this high, so adding it keeps the threads of two hosts, or of an `exec`, apart.
+const ID_STEP: u32 = 1 << 22;
+const MOST_FRAMES: usize = 8;
+const MOST_LANES: usize = 64;
+
+pub struct Board<'a> {
+    pub writer: Writer<'a>,
+    pub stacks: StackReader,
+    pub window: Window,
+    pub most_bytes: u64,
+}
+
+impl Board<'_> {
+    #[inline]
+    pub fn shows(&self, start: u64, duration: u64) -> bool {
+        self.window.shows(start, duration) && !self.is_full()
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.writer.bytes_written() >= self.most_bytes
+    }
+}
+
+/// One row of the UI whose slices may overlap: each goes to the first of several tracks that is free.
+#[derive(Default)]
+pub struct Lanes(Vec<(Track, u64)>);
+
+impl Lanes {
+    pub fn draw(&mut self, writer: &mut Writer, parent: Track, name: impl FnOnce() -> String, slice: &Slice) {
+        let free = self.0.iter().position(|&(_, busy_until)| busy_until <= slice.start).unwrap_or_else(|| {
+            if self.0.len() == MOST_LANES {
+                self.0.remove(0);
+            }
+            self.0.push((writer.track(Some(parent), &name()), 0));
+            self.0.len() - 1
+        });
+        self.0[free].1 = slice.start.saturating_add(slice.duration);
+        writer.slice(self.0[free].0, slice);
+    }
+}
+
+/// Where in the program a call was made.
+#[derive(Default)]
+pub struct Source {
+    line: String,
+    code: String,
+    callers: String,
+}
+
+impl Source {
+    pub fn of(frames: &[&ShownFrame]) -> Self {
+        let describe = |frame: &&ShownFrame| match &frame.function {
+            Some(function) => format!("{} in {function}", frame.short_place),
+            None => frame.short_place.clone(),
+        };
+        let Some((first, callers)) = frames.split_first() else { return Self::default() };
+        let callers: Vec<_> = callers.iter().take(MOST_FRAMES).map(describe).collect();
+        Self { line: describe(first), code: first.source.clone().unwrap_or_default(), callers: callers.join(" < ") }
+    }
+
+    pub fn details(&self) -> Vec<(&'static str, Value<'_>)> {
+        let texts = [("source", &self.line), ("code", &self.code), ("callers", &self.callers)];
+        texts.into_iter().filter(|(_, text)| !text.is_empty()).map(|(name, text)| (name, Value::Text(text))).collect()
+    }
+}
+
+pub struct Sheet {
+    pub track: Track,
+    index: usize,
+    pid: u32,
+    clock: Clock,
+    shows_native_stacks: bool,
+    threads: FxHashMap<u32, Track>,
+    thread_names: FxHashMap<u32, String>,
+    sources: FxHashMap<StackId, Rc<Source>>,
+    kernel_names: FxHashMap<u32, Rc<str>>,
+}
+
+impl Sheet {
+    pub fn for_each(writer: &mut Writer, processes: &[Process], clocks: &Clocks, survey: &Survey) -> Vec<Self> {
+        let several_hosts = processes.windows(2).any(|pair| pair[0].info.host != pair[1].info.host);
+        let mut taken = FxHashSet::default();
+        let sheets = processes.iter().zip(&clocks.each).enumerate().map(|(index, (process, &clock))| {
+            let mut pid = (process.info.pid % ID_STEP).max(1);
+            while !taken.insert(pid) {
+                pid = pid.wrapping_add(ID_STEP + 1);
+            }
+            let track = writer.process_track(pid as i32, &name_of(process, several_hosts), &process.info.command);
+            let names = process.definitions.thread_names().map(|(thread, name)| (thread, name.to_owned()));
+            Self {
+                track,
+                index,
+                pid,
+                clock,
+                shows_native_stacks: survey.shows_native_stacks(index),
+                threads: FxHashMap::default(),
+                thread_names: names.collect(),
+                sources: FxHashMap::default(),
+                kernel_names: FxHashMap::default(),
+            }
+        });
+        sheets.collect()
+    }
+
+    #[inline]
+    pub fn time(&self, monotonic: u64) -> u64 {
+        self.clock.time(monotonic)
+    }
+
+    pub fn thread(&mut self, writer: &mut Writer, process: &Process, thread: u32) -> Track {
+        *self.threads.entry(thread).or_insert_with(|| {
+            let tid = thread.wrapping_add(self.pid.wrapping_sub(process.info.pid));
+            let name = self.thread_names.get(&thread).map_or("thread", String::as_str);
+            writer.thread_track(self.pid as i32, tid.into(), name)
+        })
+    }
+
+    pub fn source(&mut self, stacks: &mut StackReader, process: &Process, call: &Call) -> Rc<Source> {
+        let site = call.stack.site();
+        let site = if self.shows_native_stacks { site } else { StackId { native: 0, ..site } };
+        let known = self.sources.entry(site).or_insert_with(|| {
+            let frames = process.definitions.frames(&Call { stack: site, ..*call });
+            Rc::new(Source::of(&stacks.read(&frames, &process.info.working_directory).telling()))
+        });
+        known.clone()
+    }
+
+    pub fn kernel_name(&mut self, process: &Process, name: u32) -> Rc<str> {
+        self.kernel_names.entry(name).or_insert_with(|| process.definitions.kernel_name(name).into()).clone()
+    }
+
+    pub fn arrow_to_gpu(&self, launch: &Call) -> Arrow {
+        Arrow::of(("gpu", self.index, launch.sequence))
+    }
+
+    pub fn arrow_from_capture(&self, replay: &Call) -> Arrow {
+        Arrow::of(("capture", self.index, replay.sequence))
+    }
+}
+
+/// "rank 0: python train.py on node7".
+fn name_of(process: &Process, with_host: bool) -> String {
+    let info = &process.info;
+    let mut words =
+        info.command.iter().filter(|word| !word.starts_with('-')).filter_map(|word| word.rsplit('/').next());
+    let program = words.next().unwrap_or("process");
+    let script = words.next().filter(|_| program.starts_with("python"));
+    let rank = info.rank.map(|rank| format!("rank {rank}:"));
+    let host = with_host.then(|| format!("on {}", info.host));
+    [rank.as_deref(), Some(program), script, host.as_deref()].into_iter().flatten().collect::<Vec<_>>().join(" ")
+}

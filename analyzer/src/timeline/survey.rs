@@ -1,0 +1,111 @@
+//! What must be known of a trace before it is drawn: where in time its events lie, and its native call sites.
+
+use graphwatch_protos::trace::event::Kind;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::window::Sample;
+use crate::model::{Frame, Process, Step, Topics};
+use crate::replay::Observer;
+
+const MOST_SAMPLES: usize = 1 << 16;
+
+#[derive(Default)]
+struct Surveyed {
+    /// The time of every `1 << sparseness`th event.
+    times: Vec<u64>,
+    sparseness: u32,
+    events: u64,
+    has_python: bool,
+    native_stacks: FxHashSet<u32>,
+}
+
+#[derive(Default)]
+pub struct Survey(Vec<Surveyed>);
+
+impl Observer for Survey {
+    #[inline]
+    fn observe(&mut self, index: usize, _: &Process, step: &Step, _: Topics) {
+        if self.0.len() <= index {
+            self.0.resize_with(index + 1, Default::default);
+        }
+        let surveyed = &mut self.0[index];
+        surveyed.has_python |= step.call.stack.python != 0;
+        if !surveyed.has_python {
+            surveyed.native_stacks.insert(step.call.stack.native);
+        }
+        match &step.event.kind {
+            Some(Kind::GpuCall(_)) => {}
+            Some(Kind::GpuWork(work)) => surveyed.count(work.start),
+            _ => surveyed.count(step.call.time),
+        }
+    }
+}
+
+impl Surveyed {
+    fn count(&mut self, time: u64) {
+        if self.events.trailing_zeros() >= self.sparseness {
+            self.times.push(time);
+        }
+        self.events += 1;
+        if self.times.len() == MOST_SAMPLES {
+            self.times = self.times.iter().step_by(2).copied().collect();
+            self.sparseness += 1;
+        }
+    }
+}
+
+impl Survey {
+    pub(super) fn samples(&self, clocks: &Clocks) -> Vec<Sample> {
+        let of_process = self.0.iter().zip(&clocks.each).flat_map(|(surveyed, clock)| {
+            surveyed.times.iter().map(|&time| Sample { time: clock.time(time), events: 1 << surveyed.sparseness })
+        });
+        of_process.collect()
+    }
+
+    /// Under Python, a native stack leads into a framework, and is not worth opening its libraries for.
+    pub(super) fn shows_native_stacks(&self, index: usize) -> bool {
+        self.0.get(index).is_some_and(|surveyed| !surveyed.has_python)
+    }
+
+    pub(super) fn native_frames(&self, processes: &[Process]) -> Vec<Frame> {
+        let native = self.0.iter().zip(processes).filter(|(surveyed, _)| !surveyed.has_python);
+        native
+            .flat_map(|(seen, process)| seen.native_stacks.iter().flat_map(|&id| process.definitions.stack(id)))
+            .collect()
+    }
+}
+
+/// Turns one process's times into nanoseconds since the trace began.
+#[derive(Clone, Copy)]
+pub struct Clock(i128);
+
+impl Clock {
+    pub fn time(self, monotonic: u64) -> u64 {
+        (i128::from(monotonic) + self.0).clamp(0, i128::from(i64::MAX / 2)) as u64
+    }
+}
+
+/// The processes of one host share a clock. Hosts are aligned by their wall clocks.
+pub struct Clocks {
+    pub each: Vec<Clock>,
+    length: u64,
+}
+
+impl Clocks {
+    pub fn of(processes: &[Process]) -> Self {
+        let mut of_host = FxHashMap::default();
+        let to_wall_clock = processes.iter().map(|Process { info, .. }| {
+            *of_host.entry(&info.host).or_insert(i128::from(info.wall_time) - i128::from(info.monotonic_time))
+        });
+        let offsets: Vec<_> = to_wall_clock.collect();
+        let with_events = || processes.iter().zip(&offsets).filter(|(process, _)| process.tally.events > 0);
+        let start = with_events().map(|(process, offset)| i128::from(process.tally.first_time) + offset).min();
+        let start = start.unwrap_or(0);
+        let end = with_events().map(|(process, offset)| Clock(offset - start).time(process.tally.last_time)).max();
+        Self { each: offsets.iter().map(|offset| Clock(offset - start)).collect(), length: end.unwrap_or(0) }
+    }
+
+    pub fn length(&self) -> u64 {
+        self.length
+    }
+}
