@@ -6,6 +6,7 @@ pub mod escape;
 pub mod finding;
 pub mod gpu_time;
 pub mod input;
+pub mod inspect;
 pub mod model;
 pub mod replay;
 pub mod report;

@@ -3,6 +3,7 @@
 mod analyze;
 mod doctor;
 mod explain;
+mod inspect;
 mod library;
 mod options;
 mod recording;
@@ -43,6 +44,10 @@ enum Command {
     Run(run::Run),
     /// Report the bugs in a recorded trace
     Analyze(analyze::Analyze),
+    /// Show one buffer's life: its allocation, writers, readers, graphs and free
+    Why(inspect::Why),
+    /// List one graph's nodes, with their lines, scalars, GPU time and buffers
+    Graph(inspect::ShowGraph),
     /// Describe a rule, or list them all
     Explain(explain::Explain),
     /// Print the path of libgraphwatch.so, for LD_PRELOAD
@@ -56,6 +61,8 @@ pub fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Run(command) => command.execute(),
         Command::Analyze(command) => command.execute(),
+        Command::Why(command) => command.execute(),
+        Command::Graph(command) => command.execute(),
         Command::Explain(command) => command.execute(),
         Command::LibPath => print_library_path(),
         Command::Doctor(command) => command.execute(),

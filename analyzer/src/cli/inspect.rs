@@ -1,0 +1,104 @@
+//! `graphwatch why` and `graphwatch graph`: look at one buffer or one graph.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+
+use super::terminal::{self, Stream};
+use crate::input::Traces;
+use crate::inspect::{BufferHistory, GraphListing};
+use crate::model::{GraphId, Process};
+use crate::replay::{Observer, Replay};
+use crate::report::{PathMapping, StackReader};
+use crate::rules::Thresholds;
+use crate::words;
+
+#[derive(clap::Args)]
+struct Source {
+    /// A trace file, gzipped or not, or a folder of them
+    trace: PathBuf,
+    /// Look for sources and binaries that were under RECORDED in LOCAL
+    #[arg(long, value_name = "RECORDED=LOCAL")]
+    path_map: Vec<PathMapping>,
+}
+
+impl Source {
+    fn replay(&self, observer: &mut impl Observer) -> Result<Vec<Process>> {
+        let mut traces = Traces::open(std::slice::from_ref(&self.trace))?;
+        traces.report_progress_to(terminal::progress_bar("reading"));
+        let mut replay = Replay::new(&[], Thresholds::default());
+        let damage = traces.read(|origin, chunk| replay.feed(origin, chunk, observer))?;
+        let processes = replay.finish().processes;
+        if !damage.is_empty() || processes.iter().any(|process| !process.tally.is_intact()) {
+            terminal::warn(
+                "parts of the trace are missing, so this may be incomplete; `graphwatch analyze` says which",
+            );
+        }
+        Ok(processes)
+    }
+}
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  graphwatch why trace.pb 0x7f3a2c000200    an address from a finding, or hex(tensor.data_ptr())"
+)]
+pub struct Why {
+    #[command(flatten)]
+    source: Source,
+    /// Any address within the buffer: hexadecimal with 0x, or decimal
+    #[arg(value_parser = parse_address)]
+    address: u64,
+}
+
+impl Why {
+    pub fn execute(self) -> Result<u8> {
+        let mut history = BufferHistory::new(self.address);
+        let processes = self.source.replay(&mut history)?;
+        let text = history.describe(&processes, &mut StackReader::new(&self.source.path_map));
+        Stream::Stdout
+            .print(&text.with_context(|| format!("nothing was allocated at {:#x} in this trace", self.address))?)?;
+        Ok(0)
+    }
+}
+
+fn parse_address(text: &str) -> Result<u64, String> {
+    let digits = text.trim().to_lowercase().replace('_', "");
+    let parsed = match digits.strip_prefix("0x") {
+        Some(hexadecimal) => u64::from_str_radix(hexadecimal, 16),
+        None => digits.parse().or_else(|_| u64::from_str_radix(&digits, 16)),
+    };
+    parsed.map_err(|_| "expected an address such as 0x7f3a2c000200".into())
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  graphwatch graph trace.pb 1    the graph that reports call \"graph 1\"")]
+pub struct ShowGraph {
+    #[command(flatten)]
+    source: Source,
+    /// The graph's number, as reports show it
+    #[arg(value_name = "N")]
+    number: u32,
+    /// The process that made it [default: the first that has such a graph]
+    #[arg(long)]
+    pid: Option<u32>,
+}
+
+impl ShowGraph {
+    pub fn execute(self) -> Result<u8> {
+        let id = GraphId(self.number);
+        let mut listing = GraphListing::new(id);
+        let processes = self.source.replay(&mut listing)?;
+        let chosen =
+            || processes.iter().enumerate().filter(|(_, process)| self.pid.is_none_or(|pid| pid == process.info.pid));
+        let mut reader = StackReader::new(&self.source.path_map);
+        if let Some(text) = chosen().find_map(|(index, process)| listing.describe(index, process, &mut reader)) {
+            return Stream::Stdout.print(&text).map(|()| 0);
+        }
+        match chosen().map(|(_, process)| process.graphs.count()).max() {
+            Some(count) => {
+                bail!("there is no {id}: the trace has {}, numbered from 1", words::counted(count.into(), "graph"))
+            }
+            None => bail!("the trace has no process with that pid"),
+        }
+    }
+}

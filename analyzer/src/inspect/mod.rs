@@ -1,0 +1,45 @@
+//! Answers to questions about one buffer or one graph, for when no rule fires.
+
+mod buffer;
+mod graph;
+
+use rustc_hash::FxHashMap;
+
+pub use buffer::BufferHistory;
+pub use graph::GraphListing;
+
+use crate::escape::printable;
+use crate::model::{Call, Process, StackId};
+use crate::report::StackReader;
+
+/// Names the source line of a call, reading each stack once.
+struct Lines<'a> {
+    process: &'a Process,
+    reader: &'a mut StackReader,
+    known: FxHashMap<StackId, (String, String)>,
+}
+
+impl<'a> Lines<'a> {
+    fn new(process: &'a Process, reader: &'a mut StackReader) -> Self {
+        Self { process, reader, known: FxHashMap::default() }
+    }
+
+    /// "train.py:12", and that line's text if it can be found.
+    fn of(&mut self, call: &Call) -> &(String, String) {
+        self.known.entry(call.stack).or_insert_with(|| {
+            let stack = self.reader.read(&self.process.definitions.frames(call), &self.process.info.working_directory);
+            match stack.telling().first() {
+                Some(frame) => {
+                    (frame.short_place.clone(), frame.source.as_deref().unwrap_or_default().trim().to_owned())
+                }
+                None => ("an unknown line".to_owned(), String::new()),
+            }
+        })
+    }
+}
+
+/// One line of output, safe for a terminal.
+fn push_line(output: &mut String, line: String) {
+    output.push_str(&printable(line.trim_end()));
+    output.push('\n');
+}
