@@ -2,6 +2,7 @@
 //! README.md has an example.
 
 pub mod build;
+pub mod python;
 mod report;
 mod run;
 mod trace;

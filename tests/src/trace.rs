@@ -127,6 +127,14 @@ impl Process {
         self.events.iter().filter_map(|event| event.kind.as_ref())
     }
 
+    /// The latest word on it: whether it is active, and the detail.
+    pub fn capability(&self, name: &str) -> Option<(bool, &str)> {
+        self.events.iter().rev().find_map(|event| match &event.kind {
+            Some(Kind::Capability(found)) if found.name == name => Some((found.active, found.detail.as_str())),
+            _ => None,
+        })
+    }
+
     pub fn arguments(&self, launch: &Event) -> &Arguments {
         let Some(Kind::Launch(launch)) = &launch.kind else { panic!("not a launch: {launch:?}") };
         &self.arguments[launch.arguments as usize]

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use graphwatch_protos::trace::Frame;
+use graphwatch_protos::trace::{Capability, Frame};
 use rustc_hash::FxHashMap;
 
 use super::intern;
@@ -47,6 +47,12 @@ pub fn choose_usual_stacks() {
         Some(capability) => super::capability(&capability.name, capability.active, &capability.detail),
         None => NATIVE_PROGRAM.store(true, Ordering::Relaxed),
     }
+}
+
+/// For an event with a Python stack: the news, once, that a program which had no Python has loaded one.
+#[inline]
+pub fn python_arrived() -> Option<Capability> {
+    (is_native_program() && NATIVE_PROGRAM.swap(false, Ordering::Relaxed)).then(python::capability)?
 }
 
 pub fn is_native_program() -> bool {

@@ -9,7 +9,7 @@ use graphwatch_protos::trace::event::Kind;
 use super::channel::{Outcome, Producer, Record};
 use super::in_flight::InFlight;
 use super::native_stack::NativeStacks;
-use super::python_stack::{PythonStacks, is_native_program};
+use super::python_stack::{PythonStacks, is_native_program, python_arrived};
 use super::{intern, now};
 use crate::writer;
 
@@ -61,6 +61,11 @@ impl Thread {
         let mut event = Event { thread: self.id, ..Event::default() };
         if stacks != Stacks::None {
             event.python_stack = self.python_stack();
+            if event.python_stack != 0
+                && let Some(capability) = python_arrived()
+            {
+                self.record(Kind::Capability(capability), Stacks::None);
+            }
         }
         if stacks == Stacks::Native {
             self.add_rare_details(&mut event);
