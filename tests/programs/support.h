@@ -13,7 +13,7 @@
 #define EXPECT(expected, call)                                                                      \
   do {                                                                                              \
     int result_ = (call);                                                                           \
-    if (result_ != (expected)) {                                                                    \
+    if (result_ != (int)(expected)) {                                                               \
       fprintf(stderr, "%s:%d: %s returned %d, not %s\n", __FILE__, __LINE__, #call, result_, #expected); \
       exit(99);                                                                                     \
     }                                                                                               \

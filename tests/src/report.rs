@@ -36,6 +36,16 @@ impl Report {
         self.findings().iter().filter(|finding| finding.severity() != "note").map(Finding::rule).collect()
     }
 
+    /// Fails the test unless the only error or warning is one of `rule` that blames a line with each marker.
+    #[track_caller]
+    pub fn expect_alarm(self, rule: &str, markers: &[&str]) -> Self {
+        assert_eq!(self.alarms(), [rule], "{:#}", self.json["findings"]);
+        for marker in markers {
+            assert!(self.only(rule).blames(marker), "{marker} is not blamed in {:#}", self.json["findings"]);
+        }
+        self
+    }
+
     /// The one finding of this rule, whatever its severity.
     pub fn only(&self, rule: &str) -> Finding<'_> {
         let mut findings = self.findings();

@@ -4,6 +4,7 @@ mod access;
 mod apply;
 mod call;
 pub mod captures;
+pub mod code;
 mod definitions;
 mod frame;
 pub mod graphs;
@@ -96,7 +97,7 @@ impl Process {
             time = time.wrapping_add_signed(event.start_delta);
             let step = self.step(event, time);
             observe(self, &step, self.topics(&step));
-            self.captures.settle(event.kind.as_ref(), step.stream);
+            self.captures.settle(event, &step.call, step.stream);
             self.settle(&step);
         }
     }
@@ -115,7 +116,8 @@ impl Process {
             }
             _ => self.streams.resolve(event.stream, event.context, event.thread),
         };
-        self.captures.apply(event.kind.as_ref(), succeeded, &call, stream);
+        let principal = self.principal(&call);
+        self.captures.apply(&captures::Seen { event, call: &call, stream, principal, definitions: &self.definitions });
         let effect = match &event.kind {
             Some(kind) if succeeded => self.apply(event, kind, &call, stream),
             None if succeeded && event.node.is_some() => {

@@ -56,6 +56,8 @@ impl Topics {
     pub const DURING_CAPTURE: Self = Self(1 << 8);
     /// Eager work on memory that a live graph points to.
     pub const GRAPH_MEMORY: Self = Self(1 << 9);
+    /// For a rule that reads the model only when the trace has ended.
+    pub const NONE: Self = Self(0);
     pub const ALL: Self = Self(u16::MAX);
 
     pub const fn and(self, other: Self) -> Self {

@@ -1,10 +1,22 @@
 //! The rules. Each is one file that reads the model, and one line in [`RULES`].
 
+mod allocator_churn;
+mod broken_capture;
+mod capture_cross_thread;
+mod capture_missed_work;
+mod capture_unjoined;
+mod capture_unsafe_call;
+mod churn;
 mod dangling;
 mod findings;
 mod frozen_scalar;
+mod gpu_fault;
+mod graph_churn;
 mod graph_host_memory;
 mod graph_use_after_free;
+mod jit_in_capture;
+mod origins;
+mod out_of_memory;
 mod pool_conflict;
 mod stale_input;
 mod unsynchronized_replay;
@@ -25,6 +37,15 @@ pub const RULES: &[&RuleInfo] = &[
     &pool_conflict::INFO,
     &unsynchronized_replay::INFO,
     &frozen_scalar::INFO,
+    &capture_unsafe_call::INFO,
+    &capture_cross_thread::INFO,
+    &capture_missed_work::INFO,
+    &capture_unjoined::INFO,
+    &jit_in_capture::INFO,
+    &allocator_churn::INFO,
+    &graph_churn::INFO,
+    &gpu_fault::INFO,
+    &out_of_memory::INFO,
 ];
 
 pub struct RuleInfo {

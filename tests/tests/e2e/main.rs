@@ -2,7 +2,10 @@
 
 mod adapters;
 mod capture_matrix;
+mod capture_rules;
+mod churn;
 mod delivery;
+mod gpu_failures;
 mod python_stacks;
 mod recorded_calls;
 mod routes;

@@ -105,7 +105,7 @@ impl Invocation {
     }
 
     /// Its graded pointers. `bytes_at` gives the size of the allocation at an address.
-    pub(super) fn operands(&self, bytes_at: impl Fn(u64) -> Option<u64>) -> impl Iterator<Item = Operand> {
+    pub fn operands(&self, bytes_at: impl Fn(u64) -> Option<u64>) -> impl Iterator<Item = Operand> {
         let believed = self.columns.map_or(0, |(lists, columns)| lists * self.columns_in_use(lists, columns, bytes_at));
         let believe = move |(position, operand): (usize, &Operand)| Operand {
             trusted: operand.trusted || position < believed,

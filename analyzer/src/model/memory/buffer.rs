@@ -28,6 +28,7 @@ pub struct Buffer {
     pub capture: Option<CaptureId>,
     /// In memory that is set aside for graphs: freeing it does not take it from them.
     pub(super) pooled: Cell<bool>,
+    pub(super) subdivided: Cell<bool>,
     pub(super) freed: Cell<Option<Call>>,
     pub(in crate::model) temporary: Cell<bool>,
     /// Whether anything has been given its address yet.
@@ -54,6 +55,7 @@ impl Buffer {
             allocated,
             capture: None,
             pooled: Cell::new(false),
+            subdivided: Cell::new(false),
             freed: Cell::new(None),
             temporary: Cell::new(false),
             touched: Cell::new(false),
@@ -80,6 +82,11 @@ impl Buffer {
 
     pub fn freed(&self) -> Option<Call> {
         self.freed.get()
+    }
+
+    /// A caching allocator has cut blocks from it.
+    pub fn is_subdivided(&self) -> bool {
+        self.subdivided.get()
     }
 
     pub fn is_pooled(&self) -> bool {

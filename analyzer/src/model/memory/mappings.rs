@@ -43,7 +43,7 @@ impl Mappings {
         self.mapped_bytes
     }
 
-    pub(super) fn mapped_bytes_in(&self, start: u64, end: u64) -> u64 {
+    pub fn mapped_bytes_in(&self, start: u64, end: u64) -> u64 {
         let mapped = self.ranges.range(start..end).filter(|(_, mapping)| mapping.unmapped.is_none());
         mapped.fold(0, |sum, (_, mapping)| sum.saturating_add(mapping.bytes))
     }

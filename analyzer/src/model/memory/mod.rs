@@ -122,6 +122,7 @@ impl Memory {
 
     fn arena_of(&mut self, address: u64) -> Option<&mut Arena> {
         let outer = self.driver.at(address)?;
+        outer.subdivided.set(true);
         Some(self.arenas.entry(outer.address).or_insert(Arena { end: outer.end(), private: false }))
     }
 

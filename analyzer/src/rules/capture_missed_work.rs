@@ -1,0 +1,296 @@
+use graphwatch_protos::trace::{CaptureMode, event::Kind};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::origins::Origins;
+use super::{Findings, Rule, RuleInfo};
+use crate::finding::{Finding, Severity};
+use crate::model::{
+    Access, Action, Call, CaptureId, Effect, Graph, Line, Operand, Process, Source, StackId, Step, StreamId,
+    StreamKind, Topics, Work,
+};
+use crate::words;
+
+pub const INFO: RuleInfo = RuleInfo {
+    name: "capture-missed-work",
+    summary: "work meant for a graph ran once, eagerly, and is not in it",
+    page: r#"A capture records only its own stream and those forked from it. A kernel, copy or memset that goes to any other
+stream runs at once, with no error, and no replay repeats it. The usual cause is an extension or a second library that
+launches on the default stream. This rule reports such work when it reads what the captured work writes, or writes what
+the captured work uses; and it reports the launch of a graph that captured nothing.
+
+## Bad
+
+```cpp
+my_kernel<<<grid, block>>>(x.data_ptr<float>(), y.data_ptr<float>());
+```
+
+## Good
+
+```cpp
+my_kernel<<<grid, block, 0, at::cuda::getCurrentCUDAStream()>>>(x.data_ptr<float>(), y.data_ptr<float>());
+```
+
+## Limits
+
+- Filling a constant during the capture can be right. It is excused when the memory came from the driver during that
+  capture, or when the thread has switched to relaxed mode, as libraries do for their set-up. Where the graph only reads
+  memory that was filled from the host or with one value, the finding is a note.
+- Another thread's work counts only when it touches a tensor that was allocated for the capture.
+- Doubtful pointers inside a kernel's structs are not evidence.
+"#,
+    thresholds: &[],
+    topics: Topics::DURING_CAPTURE.and(Topics::REPLAYS),
+    start: |_| Box::<MissedWork>::default(),
+};
+
+const MOST_STRAYS: usize = 256;
+const MOST_USES: usize = 8;
+const MOST_EMPTY_CAPTURES: usize = 1000;
+
+/// Work that ran while a capture was open.
+#[derive(Clone)]
+struct Stray {
+    work: Work,
+    stream: StreamId,
+    is_own: bool,
+}
+
+/// A captured use of a buffer.
+struct Use {
+    operand: Operand,
+    call: Call,
+    action: Action,
+}
+
+#[derive(Default)]
+struct Open {
+    /// By buffer.
+    uses: FxHashMap<u64, Vec<Use>>,
+    strays: Vec<Stray>,
+    has_nodes: bool,
+}
+
+/// Why a stray belongs in the graph, the weakest first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Tie {
+    SetsAConstant,
+    WritesAnOutput,
+    FeedsTheGraph,
+    ReadsTheGraph,
+}
+
+struct Evidence<'a> {
+    tie: Tie,
+    stray: &'a Stray,
+    access: &'a Access,
+    partner: Option<&'a Use>,
+}
+
+#[derive(Default)]
+struct MissedWork {
+    open: FxHashMap<CaptureId, Open>,
+    /// Captures that ended with no node and no finding, each with the first work that ran instead.
+    empty: FxHashMap<CaptureId, Option<Stray>>,
+    /// Where graphs with nodes were captured. Code that cuts a model into pieces makes some empty ones too.
+    productive_sites: FxHashSet<StackId>,
+    findings: Findings<Option<Line>>,
+    empty_launches: Vec<(StackId, Finding)>,
+}
+
+impl Rule for MissedWork {
+    fn observe(&mut self, process: &Process, step: &Step) {
+        match (&step.effect, &step.event.kind) {
+            (Effect::Captured(work, capture), _) => self.open.entry(*capture).or_default().add_node(work),
+            (Effect::Ran(work, _), _) => self.follow_stray(process, work, step.stream),
+            (Effect::Replayed(id, _), _) if !self.empty.is_empty() => {
+                process.graphs.get(*id).into_iter().for_each(|graph| self.follow_replay(process, graph, &step.call));
+            }
+            (_, Some(Kind::CaptureEnd(_))) => self.judge(process, step),
+            _ => {}
+        }
+    }
+
+    fn finish(self: Box<Self>, _: &Process) -> Vec<Finding> {
+        let unexcused = self.empty_launches.into_iter().filter(|(site, _)| !self.productive_sites.contains(site));
+        self.findings.into_vec().into_iter().chain(unexcused.map(|(_, finding)| finding)).collect()
+    }
+}
+
+impl MissedWork {
+    fn follow_stray(&mut self, process: &Process, work: &Work, stream: StreamId) {
+        if process.captures.thread_mode(work.call.thread) == CaptureMode::Relaxed {
+            return;
+        }
+        let own = process.capture_of_caller(&work.call);
+        for capture in process.captures.open() {
+            let is_own = own == Some(capture.id);
+            let strays = &mut self.open.entry(capture.id).or_default().strays;
+            let is_related = is_own || work.trusted().any(|access| access.buffer.capture == Some(capture.id));
+            if is_related && strays.len() < MOST_STRAYS {
+                strays.push(Stray { work: work.clone(), stream, is_own });
+            }
+        }
+    }
+
+    fn judge(&mut self, process: &Process, end: &Step) {
+        let Some(capture) = process.captures.ended_by(end.stream) else { return };
+        let open = self.open.remove(&capture.id).unwrap_or_default();
+        self.open.retain(|&id, _| process.captures.get(id).is_some());
+        if end.event.result != 0 || !process.tally.intact_since(&capture.began) {
+            return;
+        }
+        let evidence: Vec<_> = open.strays.iter().filter_map(|stray| open.evidence(stray, &capture.began)).collect();
+        let is_strong = |evidence: &&Evidence| evidence.tie > Tie::SetsAConstant;
+        if let Some(first) = evidence.iter().find(is_strong).or(evidence.first()) {
+            let line = process.definitions.user_line(first.stray.work.call.stack);
+            self.findings.report(line, || describe(process, first, &evidence, &capture.began));
+        } else if !open.has_nodes && self.empty.len() < MOST_EMPTY_CAPTURES {
+            self.empty.insert(capture.id, open.strays.first().cloned());
+        }
+        if open.has_nodes {
+            self.productive_sites.insert(capture.began.stack.site());
+        }
+    }
+
+    fn follow_replay(&mut self, process: &Process, graph: &Graph, replay: &Call) {
+        let Some(stray) = graph.capture.and_then(|capture| self.empty.remove(&capture)) else { return };
+        let by_a_framework = process.definitions.in_graph_trees(&graph.created)
+            || Origins::of(process, &graph.created).has_function("make_graphed_callables");
+        if !graph.nodes.is_empty() || (by_a_framework && stray.is_none()) {
+            return;
+        }
+        let site = graph.created.stack.site();
+        let finding = || describe_empty(process, graph, stray.as_ref(), replay);
+        match (&stray, self.empty_launches.iter_mut().find(|(known, _)| *known == site)) {
+            (Some(stray), _) => self.findings.report(process.definitions.user_line(stray.work.call.stack), finding),
+            (None, Some((_, known))) => known.count += 1,
+            (None, None) => self.empty_launches.push((site, finding())),
+        }
+    }
+}
+
+impl Open {
+    fn add_node(&mut self, work: &Work) {
+        self.has_nodes = true;
+        for access in work.trusted() {
+            let uses = self.uses.entry(access.buffer.id()).or_default();
+            if uses.len() < MOST_USES && uses.iter().all(|known| known.operand != access.operand) {
+                uses.push(Use { operand: access.operand, call: work.call, action: work.action.clone() });
+            }
+        }
+    }
+
+    fn evidence<'a>(&'a self, stray: &'a Stray, began: &Call) -> Option<Evidence<'a>> {
+        stray.work.trusted().filter_map(|access| self.tie(stray, access, began)).max_by_key(|evidence| evidence.tie)
+    }
+
+    fn tie<'a>(&'a self, stray: &'a Stray, access: &'a Access, began: &Call) -> Option<Evidence<'a>> {
+        let (buffer, mode) = (&access.buffer, access.operand.mode);
+        let is_new = buffer.allocated.sequence > began.sequence;
+        let is_set_up = is_new && matches!(buffer.source, Source::Driver(_)) && !buffer.is_pooled();
+        if buffer.is_internal() || (!stray.is_own && !is_new) {
+            return None;
+        }
+        let uses = || {
+            let all = self.uses.get(&buffer.id()).into_iter().flatten();
+            all.filter(|each| each.operand.overlaps(&access.operand))
+        };
+        let found = |tie, partner| Some(Evidence { tie, stray, access, partner });
+        let producer = uses().find(|each| each.operand.mode.writes() && each.call.sequence < stray.work.call.sequence);
+        if mode.may_read() && producer.is_some() {
+            return found(Tie::ReadsTheGraph, producer);
+        }
+        if is_set_up || !mode.may_write() {
+            return None;
+        }
+        let Some(partner) = uses().next() else {
+            return if is_new && buffer.is_pooled() && mode.writes() { found(Tie::WritesAnOutput, None) } else { None };
+        };
+        let computes = stray.work.trusted().any(|other| other.operand.mode.may_read() && !other.buffer.is_host());
+        let graph_may_write = uses().any(|each| each.operand.mode.may_write());
+        if !mode.writes() && !uses().any(|each| each.operand.mode.writes()) {
+            // Both may only be reading it.
+            return found(Tie::SetsAConstant, Some(partner)).filter(|_| stray.stream.kind == StreamKind::Legacy);
+        }
+        let is_deliberate = stray.stream.kind != StreamKind::Legacy;
+        let may_be_constant = !computes && !graph_may_write && is_deliberate;
+        found(if may_be_constant { Tie::SetsAConstant } else { Tie::FeedsTheGraph }, Some(partner))
+    }
+}
+
+fn describe(process: &Process, first: &Evidence, all: &[Evidence], began: &Call) -> Finding {
+    let Evidence { tie, stray, access, partner } = *first;
+    let (name, buffer) = (stray.work.action.name(&process.definitions), access.buffer.describe());
+    let (severity, relation) = match tie {
+        Tie::ReadsTheGraph => (Severity::Error, format!("it reads a {buffer} that only a replay will fill")),
+        Tie::FeedsTheGraph => (Severity::Warning, format!("the graph uses the same {buffer}")),
+        Tie::WritesAnOutput => (Severity::Warning, format!("it writes a {buffer} that was allocated for the graph")),
+        Tie::SetsAConstant => (Severity::Note, format!("the graph uses the same {buffer}")),
+    };
+    let message = format!("{name} ran once during a capture and is not in the graph: {relation}");
+    let mut finding = Finding::new(severity, message, help(stray)).address(access.operand.address);
+    finding = finding.at(process, &stray.work.call, label(stray));
+    if let Some(Use { operand, call, action }) = partner {
+        let label = format!("captured: {} {} that memory", action.name(&process.definitions), operand.mode.verb());
+        finding = finding.at(process, call, label);
+    }
+    let mut lines = vec![process.definitions.user_line(stray.work.call.stack)];
+    for other in all.iter().map(|evidence| &evidence.stray.work) {
+        let line = process.definitions.user_line(other.call.stack);
+        if !lines.contains(&line) && lines.len() < 3 {
+            lines.push(line);
+            finding =
+                finding.at(process, &other.call, format!("also left out: {}", other.action.name(&process.definitions)));
+        }
+    }
+    if all.len() > 1 {
+        finding = finding.note(format!("{} in all were left out", words::counted(all.len() as u64, "operation")));
+    }
+    finding.at(process, began, "the capture began here")
+}
+
+fn describe_empty(process: &Process, graph: &Graph, stray: Option<&Stray>, replay: &Call) -> Finding {
+    let message = format!("{} is empty, so replaying it does nothing", graph.id);
+    let finding = match stray {
+        Some(stray) => {
+            let message =
+                format!("{message}: {} ran outside the capture", stray.work.action.name(&process.definitions));
+            Finding::new(Severity::Warning, message, help(stray)).at(process, &stray.work.call, label(stray))
+        }
+        None => Finding::new(
+            Severity::Warning,
+            message,
+            "check that the captured code does GPU work, on this thread and device: its tensors may be on the CPU, or \
+             its result may come from a cache",
+        ),
+    };
+    finding.at(process, &graph.created, "this capture recorded nothing").at(process, replay, "replayed here")
+}
+
+fn label(stray: &Stray) -> String {
+    match stray.stream.kind {
+        StreamKind::Legacy | StreamKind::PerThread => "runs on the default stream, which is not being captured".into(),
+        _ => format!("runs on stream {}, which is not being captured", stray.stream.number),
+    }
+}
+
+fn help(stray: &Stray) -> &'static str {
+    match (stray.stream.kind, &stray.work.action) {
+        _ if !stray.is_own => {
+            "each thread has its own current stream: do this work on the capturing thread, or make the capturing \
+             stream current in this one"
+        }
+        (StreamKind::Legacy | StreamKind::PerThread, Action::Copy { .. } | Action::Fill { .. }) => {
+            "use the Async form of the call on the capturing stream; if it is meant to happen once, move it before \
+             the capture"
+        }
+        (StreamKind::Legacy | StreamKind::PerThread, _) => {
+            "launch it on the stream that is current at the time of the call: torch.cuda.current_stream(), or \
+             at::cuda::getCurrentCUDAStream() in an extension. Other libraries keep a current stream of their own"
+        }
+        _ => {
+            "run it on the capturing stream, or fork its stream inside the capture with \
+             side.wait_stream(torch.cuda.current_stream()) and join it afterwards"
+        }
+    }
+}

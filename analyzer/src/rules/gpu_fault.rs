@@ -1,0 +1,280 @@
+use std::cmp::Reverse;
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+use graphwatch_protos::trace::event::Kind;
+use rustc_hash::FxHashMap;
+
+use super::{Rule, RuleInfo};
+use crate::finding::{Finding, Severity};
+use crate::model::graphs::Port;
+use crate::model::{
+    Action, Buffer, Call, Effect, Graph, GraphId, Moment, PlaceId, Process, Source, Step, Topics, Touch, Work,
+};
+use crate::words;
+
+pub const INFO: RuleInfo = RuleInfo {
+    name: "gpu-fault",
+    summary: "the driver reports a sticky error, such as an illegal address",
+    page: r#"GPU work runs later than the call that launches it, so a fault surfaces at some later, innocent call, and every call
+after that fails too. This rule lists the launches and replays that the host had not yet seen finish, and puts first any
+that held a freed address. For a replay it lists the graph's inputs with their last writers, and marks one that is
+usually refreshed before a replay but was not this time: a stale index is the commonest way for a sound graph to fault.
+
+## Bad
+
+```python
+if batch_changed:
+    static_slots.copy_(slots)  # otherwise the graph follows released slots
+graph.replay()
+```
+
+## Good
+
+```python
+static_slots.copy_(slots)
+graph.replay()
+```
+
+## Limits
+
+- The trace cannot tell which of the unfinished kernels faulted. A GPU core dump can: run again with
+  `CUDA_ENABLE_COREDUMP_ON_EXCEPTION=1`, and open the file in cuda-gdb with `target cudacore FILE`.
+- A fault is seen only when a recorded call returns it.
+"#,
+    thresholds: &[],
+    topics: Topics::WORK.and(Topics::REPLAYS).and(Topics::DRIVER_MEMORY).and(Topics::RARE).and(Topics::FAILURES),
+    start: |_| Box::<GpuFault>::default(),
+};
+
+const MOST_LAUNCHES: usize = 16;
+const MOST_FREES: usize = 32;
+const MOST_INPUTS: usize = 6;
+const MOST_FAULTS: usize = 8;
+const CORE_DUMP: &str = "to find the kernel and its line, run again with CUDA_ENABLE_COREDUMP_ON_EXCEPTION=1 and open \
+                         the dump in cuda-gdb";
+
+fn sticky_error(result: u32) -> Option<&'static str> {
+    Some(match result {
+        214 => "an uncorrectable ECC error",
+        700 => "an illegal address",
+        702 => "a kernel that timed out",
+        710 => "a failed device-side assertion",
+        714 => "a hardware stack error",
+        715 => "an illegal instruction",
+        716 => "a misaligned address",
+        717 => "an invalid address space",
+        718 => "an invalid program counter",
+        719 => "a failed launch",
+        _ => return None,
+    })
+}
+
+struct Launch {
+    call: Call,
+    moment: Moment,
+    action: Action,
+}
+
+/// How regularly something outside a graph writes one of its inputs.
+#[derive(Default)]
+struct Habit {
+    refreshes: u64,
+    /// The replay, counted from 1, that the last refresh came before.
+    last: u64,
+}
+
+#[derive(Default)]
+struct GpuFault {
+    launches: VecDeque<Launch>,
+    freed: VecDeque<Rc<Buffer>>,
+    /// The addresses that `freed` has ever spanned, to rule out most arguments at once.
+    freed_span: Option<(u64, u64)>,
+    /// The earliest unfinished launch that was given a freed address.
+    dangling: Option<(Launch, Rc<Buffer>)>,
+    habits: FxHashMap<GraphId, FxHashMap<PlaceId, Habit>>,
+    /// The context has faulted, and all its errors are echoes.
+    faulted: bool,
+    findings: Vec<Finding>,
+}
+
+impl Rule for GpuFault {
+    fn observe(&mut self, process: &Process, step: &Step) {
+        match &step.effect {
+            Effect::Ran(work, moment) => self.follow_launch(process, work, *moment),
+            Effect::Replayed(id, _) => {
+                process.graphs.get(*id).into_iter().for_each(|it| self.follow_replay(process, it))
+            }
+            Effect::GraphDestroyed(id) => drop(self.habits.remove(id)),
+            Effect::Freed(buffer) if matches!(buffer.source, Source::Driver(_)) => {
+                self.freed.truncate(MOST_FREES - 1);
+                self.freed.push_front(buffer.clone());
+                let (low, high) = self.freed_span.unwrap_or((u64::MAX, 0));
+                self.freed_span = Some((low.min(buffer.address), high.max(buffer.end())));
+            }
+            _ => match sticky_error(step.event.result) {
+                Some(error) if !self.faulted && self.findings.len() < MOST_FAULTS => {
+                    self.faulted = true;
+                    self.findings.push(self.describe(process, step, error));
+                }
+                None if step.event.result == 0 && matches!(step.event.kind, Some(Kind::ContextDestroy(_))) => {
+                    self.faulted = false;
+                }
+                _ => {}
+            },
+        }
+    }
+
+    fn finish(self: Box<Self>, _: &Process) -> Vec<Finding> {
+        self.findings
+    }
+}
+
+impl GpuFault {
+    fn follow_launch(&mut self, process: &Process, work: &Work, moment: Moment) {
+        let Some(invocation) = work.action.invocation() else { return };
+        let launch = || Launch { call: work.call, moment, action: work.action.clone() };
+        self.launches.truncate(MOST_LAUNCHES - 1);
+        self.launches.push_front(launch());
+        let Some((low, high)) = self.freed_span else { return };
+        let is_resolved = |address| work.accesses.iter().any(|access| access.operand.address == address);
+        for operand in invocation.operands(|_| None).filter(|it| it.trusted && (low..high).contains(&it.address)) {
+            if !is_resolved(operand.address)
+                && process.memory.driver_allocation(operand.address).is_none()
+                && self.dangling.as_ref().is_none_or(|(earlier, _)| process.streams.finished(earlier.moment))
+                && let Some(buffer) = self.freed.iter().find(|buffer| buffer.contains(operand.address))
+            {
+                self.dangling = Some((launch(), buffer.clone()));
+            }
+        }
+    }
+
+    fn follow_replay(&mut self, process: &Process, graph: &Graph) {
+        for port in graph.changed_ports.iter().filter_map(|&index| graph.footprint.ports.get(index)) {
+            if graph.replays > 0
+                && process.places.get(port.place).is_some_and(|it| it.written_since(graph.last_sequence()))
+            {
+                let habit = self.habits.entry(graph.id).or_default().entry(port.place).or_default();
+                (habit.refreshes, habit.last) = (habit.refreshes + 1, graph.replays + 1);
+            }
+        }
+    }
+
+    fn describe(&self, process: &Process, step: &Step, error: &str) -> Finding {
+        let is_pending = |moment| !process.streams.finished(moment);
+        let graphs: Vec<_> = process
+            .graphs
+            .replayed_since(0)
+            .filter(|it| it.last_replay.is_some_and(|it| is_pending(it.moment)))
+            .collect();
+        let launches: Vec<_> = self.launches.iter().filter(|launch| is_pending(launch.moment)).collect();
+        let help = format!("check the indices and sizes that this work was given; {CORE_DUMP}");
+        let mut finding = Finding::new(Severity::Error, format!("the GPU faulted with {error}"), help);
+
+        if let Some((launch, buffer)) = self.dangling.as_ref().filter(|(launch, _)| is_pending(launch.moment)) {
+            let label = format!("{} was given a freed {}", launch.action.name(&process.definitions), buffer.describe());
+            finding = blame_free(finding.at(process, &launch.call, label), process, buffer.address, buffer.freed());
+        }
+        if let Some(graph) = graphs.first() {
+            finding.message += &format!(" after a replay of {}", graph.id);
+            finding = self.describe_replay(finding, process, graph);
+        }
+        let mut lines = Vec::new();
+        for launch in &launches {
+            let line = process.definitions.user_line(launch.call.stack);
+            if finding.sites.len() < 4 && !lines.contains(&line) {
+                lines.push(line);
+                let label = format!("{} was not yet known to have finished", launch.action.name(&process.definitions));
+                finding = finding.at(process, &launch.call, label);
+            }
+        }
+        let names = graphs.iter().take(MOST_LAUNCHES).map(|graph| graph.id.to_string());
+        let mut names: Vec<_> = names.chain(launches.iter().map(|it| it.action.name(&process.definitions))).collect();
+        names.dedup();
+        if names.len() > 1 {
+            finding = finding.note(format!("the latest work since the last good sync: {}", names.join(", ")));
+        }
+        if let Some(line) = process.captures.driver_said(&step.call, step.event.duration) {
+            finding = finding.note(format!("the driver says: {line}"));
+        }
+        finding.sites.truncate(crate::finding::MOST_SITES - 1);
+        finding.at(
+            process,
+            &step.call,
+            format!("not the cause: {} reported it here", process.definitions.api(&step.call)),
+        )
+    }
+
+    fn describe_replay(&self, mut finding: Finding, process: &Process, graph: &Graph) -> Finding {
+        let Some(replay) = graph.last_replay else { return finding };
+        finding =
+            finding.at(process, &replay.call, format!("replay {} was not yet known to have finished", graph.replays));
+        let ports = || graph.footprint.ports.iter().filter(|port| port.trusted_uses().next().is_some());
+        let freed = |port: &Port| {
+            let released = process.places.get(port.place).and_then(|place| place.released);
+            released.or(port.buffer.freed().filter(|_| !port.buffer.is_pooled()))
+        };
+        if let Some(port) = ports().find(|port| freed(port).is_some_and(|free| free.sequence < replay.call.sequence)) {
+            finding = blame_free(finding, process, port.buffer.address, freed(port));
+        }
+        let last_write = |port: &Port| process.places.get(port.place).and_then(|place| place.last_write);
+        let mut inputs: Vec<(&Port, Option<Touch>, bool)> = ports()
+            .filter(|port| port.reads && !port.buffer.is_internal())
+            .map(|port| (port, last_write(port), self.was_skipped(process, graph, port)))
+            .collect();
+        inputs.sort_by_key(|&(_, write, skipped)| Reverse((skipped, write.map(|write| write.call.sequence))));
+        for &(port, write, skipped) in inputs.iter().take(MOST_INPUTS) {
+            let input = format!("input {:#x} ({})", port.buffer.address, port.buffer.describe());
+            let Some(write) = write else {
+                finding = finding.note(format!("{input}: never written outside graphs"));
+                continue;
+            };
+            let is_recent =
+                self.habit(graph, port).is_some_and(|habit| habit.last == graph.replays) || graph.replays == 1;
+            let state = match (skipped, is_recent) {
+                (true, _) => "NOT refreshed before this replay, as it usually is",
+                (_, true) => "written before this replay",
+                _ => "unchanged since an earlier replay",
+            };
+            finding = finding.note(format!("{input}: {state}; last written {}", place_of(process, &write.call)));
+            if skipped || is_recent {
+                let label =
+                    if skipped { "usually refreshes an input, but did not this time" } else { "wrote an input" };
+                finding = finding.at(process, &write.call, label).address(port.buffer.address);
+            }
+            if skipped {
+                finding.help = format!("refresh every input before each replay, padding included; {CORE_DUMP}");
+            }
+        }
+        match inputs.len().saturating_sub(MOST_INPUTS) {
+            0 => finding,
+            more => finding.note(format!("and {}, written earlier", words::counted(more as u64, "more input"))),
+        }
+    }
+
+    fn habit(&self, graph: &Graph, port: &Port) -> Option<&Habit> {
+        self.habits.get(&graph.id)?.get(&port.place)
+    }
+
+    /// Whether most replays had this input refreshed, and the last did not.
+    fn was_skipped(&self, process: &Process, graph: &Graph, port: &Port) -> bool {
+        let is_usual = |habit: &Habit| 4 * habit.refreshes >= 3 * graph.replays.saturating_sub(2);
+        self.habit(graph, port).is_some_and(|habit| habit.last < graph.replays && is_usual(habit))
+            && process.tally.intact_since(&graph.instantiated)
+    }
+}
+
+fn blame_free(mut finding: Finding, process: &Process, address: u64, free: Option<Call>) -> Finding {
+    let Some(free) = free else { return finding };
+    finding.help = format!("keep that memory allocated for as long as GPU work uses it; {CORE_DUMP}");
+    finding.at(process, &free, "memory that it uses was freed here").address(address)
+}
+
+/// "at serve.py:12", or for native code, which is symbolized later, "by cuMemcpyHtoDAsync".
+fn place_of(process: &Process, call: &Call) -> String {
+    let frames = process.definitions.frames(call);
+    match frames.iter().find(|frame| frame.native.is_none() && !crate::model::is_plumbing(&frame.file)) {
+        Some(frame) => format!("at {}:{}", frame.file.rsplit('/').next().unwrap_or_default(), frame.line),
+        None => format!("by {}", process.definitions.api(call)),
+    }
+}

@@ -1,0 +1,200 @@
+use std::cmp::Reverse;
+
+use rustc_hash::FxHashMap;
+
+use super::churn::{MOST_SITES, Price, SHARE};
+use super::origins::Origins;
+use super::{Findings, Rule, RuleInfo, Threshold};
+use crate::finding::Finding;
+use crate::model::{Call, Effect, Graph, GraphId, Process, StackId, Step, Topics};
+use crate::words;
+
+pub const INFO: RuleInfo = RuleInfo {
+    name: "graph-churn",
+    summary: "graphs are captured or instantiated again and again, and barely replayed",
+    page: r#"Capturing and instantiating a graph costs several times as much as running its work eagerly, so it pays only over
+many replays. This rule reports a call site that keeps making graphs between replays, each for a few uses: one for every
+input shape, by hand or through torch.compile, or a new one at every step because an argument changed.
+
+Capturing a set of sizes at start-up is normal, even when each is tried once: those captures stop, and the graphs go on
+being replayed. So is capturing again to call `cudaGraphExecUpdate`.
+
+## Bad
+
+```python
+if len(tokens) not in graphs:
+    graphs[len(tokens)] = capture(len(tokens))
+```
+
+## Good
+
+```python
+length = -(-len(tokens) // 128) * 128  # pad to a few sizes
+if length not in graphs:
+    graphs[length] = capture(length)
+```
+
+## Limits
+
+- The price is the capture, the instantiation and the destruction. Warm-up runs and the memory held are not in it.
+- A run that ends while its cache of graphs is still filling looks like churn.
+"#,
+    thresholds: &[REBUILDS, REPLAYS, SHARE],
+    topics: Topics::REPLAYS.and(Topics::RARE),
+    start: |thresholds| {
+        Box::new(GraphChurn {
+            least_rebuilds: thresholds.get(&REBUILDS),
+            enough_replays: thresholds.get(&REPLAYS),
+            least_percent: thresholds.get(&SHARE),
+            ..GraphChurn::default()
+        })
+    },
+};
+
+const REBUILDS: Threshold = Threshold {
+    name: "churn-graphs",
+    default: 12.0,
+    meaning: "how often one call site must make a new graph after using or destroying an earlier one",
+};
+const REPLAYS: Threshold = Threshold {
+    name: "churn-replays",
+    default: 8.0,
+    meaning: "graphs that are replayed this often on average have paid for themselves",
+};
+
+/// A site has stopped making graphs when its replays have gone on for this many of its usual gaps.
+const QUIET_GAPS: u64 = 6;
+
+/// A place that instantiates graphs.
+#[derive(Default)]
+struct Site {
+    created: Call,
+    instantiated: Call,
+    replayed: Option<Call>,
+    was_captured: bool,
+    price: Price,
+    graphs: u64,
+    /// The graphs that were made after an earlier one had been replayed or destroyed.
+    rebuilds: u64,
+    replays: u64,
+    replays_since_last_graph: u64,
+    destroyed: u64,
+    destroyed_before_last_graph: u64,
+}
+
+#[derive(Default)]
+struct GraphChurn {
+    sites: Vec<Site>,
+    by_stack: FxHashMap<StackId, usize>,
+    by_graph: FxHashMap<GraphId, usize>,
+    least_rebuilds: f64,
+    enough_replays: f64,
+    least_percent: f64,
+}
+
+impl Rule for GraphChurn {
+    fn observe(&mut self, process: &Process, step: &Step) {
+        match step.effect {
+            Effect::Replayed(id, _) => {
+                if let Some(site) = self.by_graph.get(&id).map(|&index| &mut self.sites[index]) {
+                    site.replays += 1;
+                    site.replays_since_last_graph += 1;
+                    site.replayed.get_or_insert(step.call);
+                }
+            }
+            Effect::Instantiated(id) if !process.in_snapshot => {
+                process.graphs.get(id).into_iter().for_each(|graph| self.count(process, graph, step.event.duration));
+            }
+            Effect::GraphDestroyed(id) => {
+                if let Some(site) = self.by_graph.remove(&id).map(|index| &mut self.sites[index]) {
+                    site.destroyed += 1;
+                    site.price.nanoseconds = site.price.nanoseconds.saturating_add(step.event.duration);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn finish(mut self: Box<Self>, process: &Process) -> Vec<Finding> {
+        self.sites.sort_by_key(|site| Reverse(site.price.nanoseconds));
+        let mut findings = Findings::default();
+        for site in self.sites.iter().filter(|site| self.churns(process, site)) {
+            if let Some(finding) = self.describe(process, site) {
+                findings.report(process.definitions.user_line(site.instantiated.stack), || finding);
+            }
+        }
+        findings.into_vec()
+    }
+}
+
+impl GraphChurn {
+    fn count(&mut self, process: &Process, graph: &Graph, instantiation: u64) {
+        let stack = graph.instantiated.stack.site();
+        if !self.by_stack.contains_key(&stack) && self.sites.len() < MOST_SITES {
+            self.by_stack.insert(stack, self.sites.len());
+            let (created, instantiated, was_captured) = (graph.created, graph.instantiated, graph.capture.is_some());
+            self.sites.push(Site { created, instantiated, was_captured, ..Site::default() });
+        }
+        let Some(&index) = self.by_stack.get(&stack) else { return };
+        self.by_graph.insert(graph.id, index);
+        let site = &mut self.sites[index];
+        // One captured graph can be instantiated many times.
+        if let Some(ended) = graph.capture_ended.filter(|_| site.graphs == 0 || graph.created != site.created) {
+            site.price.add(&Price::of(process, &graph.created, ended.time.saturating_sub(graph.created.time), 0));
+        }
+        site.price.add(&Price::of(process, &graph.instantiated, instantiation, 0));
+        site.graphs += 1;
+        site.rebuilds +=
+            u64::from(site.replays_since_last_graph > 0 || site.destroyed > site.destroyed_before_last_graph);
+        (site.replays_since_last_graph, site.destroyed_before_last_graph) = (0, site.destroyed);
+    }
+
+    fn churns(&self, process: &Process, site: &Site) -> bool {
+        let usual_gap = (site.replays - site.replays_since_last_graph).div_ceil(site.rebuilds.max(1));
+        let has_settled = !site.discards() && site.replays_since_last_graph > QUIET_GAPS * usual_gap;
+        let origins = Origins::of(process, &site.instantiated);
+        site.rebuilds as f64 >= self.least_rebuilds
+            && (site.replays as f64) < self.enough_replays * site.graphs as f64
+            && !has_settled
+            && !origins.is_autotuner()
+            && !origins.is_compiler()
+            && process.tally.intact_since(&site.instantiated)
+    }
+
+    fn describe(&self, process: &Process, site: &Site) -> Option<Finding> {
+        let severity = site.price.severity(process, site.rebuilds, self.least_percent)?;
+        let help = if process.definitions.in_graph_trees(&site.instantiated) {
+            "torch.compile records a graph for every new input shape, and again when a static input moves: pad inputs \
+             to a few sizes, or set torch._inductor.config.triton.cudagraph_skip_dynamic_graphs = True"
+        } else if site.discards() {
+            "make the graph once and keep it: pass what changes through a buffer that it reads, or change its nodes \
+             with cudaGraphExecUpdate or cudaGraphExecKernelNodeSetParams. If a cache evicts them, pad inputs to fewer sizes"
+        } else {
+            "pad inputs to a few sizes and keep one graph for each, or run rare shapes eagerly"
+        };
+        let verb = if site.was_captured { "captured" } else { "instantiated" };
+        let (graphs, replays) = (words::counted(site.graphs, "graph"), words::counted(site.replays, "replay"));
+        let mut finding = Finding::new(severity, format!("{graphs} were {verb} for only {replays} in all"), help)
+            .note(format!("making them took {}", site.price.describe_time(process)));
+        finding.count = site.graphs;
+        let line = |call: &Call| process.definitions.user_line(call.stack);
+        if line(&site.created) != line(&site.instantiated) {
+            finding =
+                finding.at(process, &site.created, if site.was_captured { "captured here" } else { "built here" });
+            finding = finding.at(process, &site.instantiated, "instantiated here");
+        } else {
+            finding = finding.at(process, &site.instantiated, format!("{verb} here"));
+        }
+        Some(match &site.replayed {
+            Some(replay) => finding.at(process, replay, "replayed here"),
+            None => finding,
+        })
+    }
+}
+
+impl Site {
+    /// Whether its graphs are thrown away as it goes, and not kept in a cache.
+    fn discards(&self) -> bool {
+        2 * self.destroyed_before_last_graph > self.graphs
+    }
+}

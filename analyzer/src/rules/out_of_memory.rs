@@ -1,0 +1,239 @@
+use std::cmp::Reverse;
+use std::rc::Rc;
+
+use graphwatch_protos::trace::{MemoryKind, event::Kind};
+use rustc_hash::FxHashMap;
+
+use super::{Findings, Rule, RuleInfo};
+use crate::finding::{Finding, Severity};
+use crate::model::{Buffer, Call, Effect, Line, Process, Source, Step, Topics};
+use crate::words;
+
+pub const INFO: RuleInfo = RuleInfo {
+    name: "out-of-memory",
+    summary: "an allocation fails and the program does not recover",
+    page: r#"The allocation that fails is seldom the one to blame. This rule shows what held the memory at that moment, by the
+line that allocated it, and splits the total into what is in use, what graphs keep in their private pools, and what is
+cached but free.
+
+It is an error when the program does no more GPU work afterwards. When it catches the failure and goes on, the finding
+is a note. A failure that the allocator cures by freeing its cache is not reported here; many of them are
+`allocator-churn`.
+
+## Bad
+
+```python
+for size in sizes:
+    with torch.cuda.graph(graphs[size]):  # each graph keeps its own temporaries
+        outputs[size] = model(inputs[:size])
+```
+
+## Good
+
+```python
+pool = torch.cuda.graph_pool_handle()
+for size in sorted(sizes, reverse=True):
+    with torch.cuda.graph(graphs[size], pool=pool):
+        outputs[size] = model(inputs[:size])
+```
+
+## Limits
+
+- Memory that other processes hold, and the driver's own, are not counted.
+- A framework with its own pool and no adapter, such as JAX, can run out inside that pool unseen.
+"#,
+    thresholds: &[],
+    topics: Topics::DRIVER_MEMORY.and(Topics::RARE),
+    start: |_| Box::<OutOfMemory>::default(),
+};
+
+const OUT_OF_MEMORY: u32 = 2;
+/// A program that launches this much after a failure has survived it. Clean-up launches less.
+const SIGNS_OF_LIFE: u64 = 4;
+
+struct Failure {
+    call: Call,
+    bytes: u64,
+    is_pinned: bool,
+    /// The framework raised it to the program.
+    was_raised: bool,
+    /// The same request has since been met, perhaps for less.
+    was_retried: bool,
+    launches: u64,
+    census: Rc<Census>,
+}
+
+#[derive(Default)]
+struct OutOfMemory {
+    latest: Option<Failure>,
+    census: Option<Rc<Census>>,
+    survived: Findings<Option<Line>>,
+}
+
+impl Rule for OutOfMemory {
+    fn observe(&mut self, process: &Process, step: &Step) {
+        let refused = step.event.result == OUT_OF_MEMORY;
+        match &step.event.kind {
+            Some(Kind::AllocatorOutOfMemory(raised)) => self.fail(process, step, raised.bytes, false),
+            Some(Kind::Alloc(alloc)) if refused => {
+                self.fail(
+                    process,
+                    step,
+                    alloc.bytes,
+                    matches!(alloc.kind(), MemoryKind::Pinned | MemoryKind::Registered),
+                );
+            }
+            Some(Kind::BackingCreate(backing)) if refused => self.fail(process, step, backing.bytes, false),
+            Some(Kind::GraphInstantiate(_)) if refused => self.fail(process, step, 0, false),
+            Some(Kind::Alloc(_) | Kind::Map(_)) if step.event.result == 0 => {
+                if let Some(failure) = &mut self.latest {
+                    let is_as_large =
+                        matches!(&step.effect, Effect::Allocated(buffer) if buffer.bytes >= failure.bytes);
+                    failure.was_retried |= is_as_large || failure.call.stack.site() == step.call.stack.site();
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn finish(mut self: Box<Self>, process: &Process) -> Vec<Finding> {
+        let fatal = self.settle(process).filter(|failure| process.tally.intact_since(&failure.call));
+        fatal
+            .map(|failure| failure.describe(process, Severity::Error))
+            .into_iter()
+            .chain(self.survived.into_vec())
+            .collect()
+    }
+}
+
+impl OutOfMemory {
+    fn fail(&mut self, process: &Process, step: &Step, bytes: u64, is_pinned: bool) {
+        self.settle(process);
+        let was_raised = step.event.result == 0;
+        // A census looks at every buffer, so a program that fails at every step shares one for a while.
+        let recent = self.census.take().filter(|census| !was_raised && census.is_fresh(step.call.sequence));
+        let census = self.census.insert(recent.unwrap_or_else(|| Rc::new(Census::take(process)))).clone();
+        let launches = launches(process);
+        self.latest =
+            Some(Failure { call: step.call, bytes, is_pinned, was_raised, was_retried: false, launches, census });
+    }
+
+    /// Files the latest failure if the program has survived it, and returns it if not.
+    fn settle(&mut self, process: &Process) -> Option<Failure> {
+        let failure = self.latest.take()?;
+        if !failure.was_retried && launches(process) < failure.launches + SIGNS_OF_LIFE {
+            return Some(failure);
+        }
+        if failure.was_raised || !failure.was_retried {
+            let line = process.definitions.user_line(failure.call.stack);
+            self.survived.report(line, || failure.describe(process, Severity::Note));
+        }
+        None
+    }
+}
+
+fn launches(process: &Process) -> u64 {
+    process.tally.launches + process.tally.replays
+}
+
+impl Failure {
+    fn describe(&self, process: &Process, severity: Severity) -> Finding {
+        let what = match (self.bytes, self.is_pinned) {
+            (0, _) => "instantiating a graph".to_owned(),
+            (bytes, true) => format!("pinning {}", words::bytes(bytes)),
+            (bytes, false) => format!("allocating {}", words::bytes(bytes)),
+        };
+        let outcome = if severity == Severity::Note { ", and the program went on" } else { "" };
+        let mut finding = Finding::new(severity, format!("{what} ran out of memory{outcome}"), self.help());
+        finding = finding.at(process, &self.call, "requested here");
+        let Census { in_use, in_graphs, cached, holders, .. } = &*self.census;
+        for holder in holders.iter().filter(|holder| holder.is_pinned == self.is_pinned).take(4) {
+            let noun = if holder.in_graphs { "graph pool segment" } else { "buffer" };
+            let (bytes, count) = (words::bytes(holder.bytes), words::counted(holder.count, noun));
+            finding = finding.at(process, &holder.first, format!("{bytes} in {count} came from here"));
+        }
+        let [in_use, in_graphs, cached] = [*in_use, *in_graphs, *cached].map(words::bytes);
+        finding.note(format!("device memory: {in_use} in use, {in_graphs} in graphs' pools, {cached} cached but free"))
+    }
+
+    fn help(&self) -> &'static str {
+        let Census { in_use, in_graphs, cached, holders, .. } = &*self.census;
+        let held = in_use.saturating_add(*in_graphs).saturating_add(*cached);
+        if self.is_pinned {
+            "pin fewer buffers and reuse them; pinned memory cannot be swapped, and `ulimit -l` may cap it"
+        } else if self.bytes > held {
+            "this one request is larger than all that the process holds: check its shape for an unintended \
+             broadcast, compute it in chunks, or see whether another process fills the GPU"
+        } else if *in_graphs > held / 2 {
+            "let the graphs share one pool (pool=torch.cuda.graph_pool_handle()) and capture the largest first, or \
+             keep fewer of them"
+        } else if *cached > self.bytes.max(held / 4) {
+            "enough is free, but in pieces: set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, or use fewer sizes"
+        } else if holders.first().is_some_and(|holder| holder.count >= 8) {
+            "buffers from one line pile up: release each when its step is over. A tensor that is kept with its \
+             autograd history keeps that step's activations, so store it with .detach() or run under torch.no_grad()"
+        } else {
+            "release the largest holders sooner, or use a smaller batch"
+        }
+    }
+}
+
+/// The memory that one line has allocated and that is still held.
+struct Holder {
+    first: Call,
+    bytes: u64,
+    count: u64,
+    in_graphs: bool,
+    is_pinned: bool,
+}
+
+/// Who holds the memory at one moment.
+struct Census {
+    sequence: u64,
+    buffers: u64,
+    in_use: u64,
+    in_graphs: u64,
+    cached: u64,
+    /// The largest first.
+    holders: Vec<Holder>,
+}
+
+impl Census {
+    fn take(process: &Process) -> Self {
+        let memory = &process.memory;
+        let is_whole = |buffer: &&Rc<Buffer>| !buffer.is_subdivided() || memory.is_private(buffer.address);
+        let blocks = memory.blocks().filter(|block| !memory.is_private(block.address));
+        let (mut lines, mut buffers) = (FxHashMap::default(), 0);
+        for buffer in memory.driver_allocations().filter(is_whole).chain(blocks) {
+            let (first, is_pinned) = (buffer.allocated, buffer.is_host());
+            let in_graphs = buffer.is_pooled() || memory.is_private(buffer.address);
+            let key = (process.definitions.user_line(first.stack), in_graphs, is_pinned);
+            let holder = lines.entry(key).or_insert(Holder { first, bytes: 0, count: 0, in_graphs, is_pinned });
+            holder.bytes = holder.bytes.saturating_add(owned_bytes(process, buffer));
+            holder.count += 1;
+            buffers += 1;
+        }
+        let mut holders: Vec<_> = lines.into_values().filter(|holder| holder.bytes > 0).collect();
+        holders.sort_by_key(|holder| (Reverse(holder.bytes), holder.first.sequence));
+        let [in_use, in_graphs] = [false, true].map(|in_graphs| {
+            let on_device = holders.iter().filter(|holder| !holder.is_pinned && holder.in_graphs == in_graphs);
+            on_device.map(|holder| holder.bytes).fold(0, u64::saturating_add)
+        });
+        let cached = memory.reserved_bytes().saturating_sub(in_use).saturating_sub(in_graphs);
+        Self { sequence: process.tally.events, buffers, in_use, in_graphs, cached, holders }
+    }
+
+    fn is_fresh(&self, now: u64) -> bool {
+        now - self.sequence < self.buffers / 16
+    }
+}
+
+fn owned_bytes(process: &Process, buffer: &Buffer) -> u64 {
+    match buffer.source {
+        Source::Driver(MemoryKind::Reservation) => {
+            process.memory.mappings.mapped_bytes_in(buffer.address, buffer.end())
+        }
+        Source::Driver(MemoryKind::Imported) => 0,
+        _ => buffer.bytes,
+    }
+}
