@@ -24,6 +24,7 @@ static void end_broken(CUresult expected) {
 
 static void end_and_replay(void) {
   CUgraphExec exec = finish_capture(stream);
+  CHECK(cuCtxSynchronize());
   CHECK(cuGraphLaunch(exec, stream));
   CHECK(cuStreamSynchronize(stream));
 }

@@ -4,7 +4,6 @@ use super::{Findings, Rule, RuleInfo};
 use crate::finding::{Finding, Severity};
 use crate::model::captures::{Branch, codes};
 use crate::model::{Capture, Line, Process, Step, Topics};
-use crate::words;
 
 pub const INFO: RuleInfo = RuleInfo {
     name: "capture-unjoined",
@@ -66,7 +65,7 @@ impl Rule for Unjoined {
 }
 
 fn describe(process: &Process, end: &Step, capture: &Capture, loose: &[&Branch]) -> Finding {
-    let streams = words::counted(loose.len().max(1) as u64, "forked stream");
+    let streams = if loose.len() > 1 { format!("{} forked streams", loose.len()) } else { "a forked stream".into() };
     let mut finding = Finding::new(
         Severity::Error,
         format!("a capture ended before {streams} had rejoined it"),

@@ -1,12 +1,13 @@
-use std::cmp::Reverse;
+mod census;
+
 use std::rc::Rc;
 
 use graphwatch_protos::trace::{MemoryKind, event::Kind};
-use rustc_hash::FxHashMap;
 
+use self::census::Census;
 use super::{Findings, Rule, RuleInfo};
 use crate::finding::{Finding, Severity};
-use crate::model::{Buffer, Call, Effect, Line, Process, Source, Step, Topics};
+use crate::model::{Call, Effect, Line, Process, Step, Topics};
 use crate::words;
 
 pub const INFO: RuleInfo = RuleInfo {
@@ -175,65 +176,5 @@ impl Failure {
         } else {
             "release the largest holders sooner, or use a smaller batch"
         }
-    }
-}
-
-/// The memory that one line has allocated and that is still held.
-struct Holder {
-    first: Call,
-    bytes: u64,
-    count: u64,
-    in_graphs: bool,
-    is_pinned: bool,
-}
-
-/// Who holds the memory at one moment.
-struct Census {
-    sequence: u64,
-    buffers: u64,
-    in_use: u64,
-    in_graphs: u64,
-    cached: u64,
-    /// The largest first.
-    holders: Vec<Holder>,
-}
-
-impl Census {
-    fn take(process: &Process) -> Self {
-        let memory = &process.memory;
-        let is_whole = |buffer: &&Rc<Buffer>| !buffer.is_subdivided() || memory.is_private(buffer.address);
-        let blocks = memory.blocks().filter(|block| !memory.is_private(block.address));
-        let (mut lines, mut buffers) = (FxHashMap::default(), 0);
-        for buffer in memory.driver_allocations().filter(is_whole).chain(blocks) {
-            let (first, is_pinned) = (buffer.allocated, buffer.is_host());
-            let in_graphs = buffer.is_pooled() || memory.is_private(buffer.address);
-            let key = (process.definitions.user_line(first.stack), in_graphs, is_pinned);
-            let holder = lines.entry(key).or_insert(Holder { first, bytes: 0, count: 0, in_graphs, is_pinned });
-            holder.bytes = holder.bytes.saturating_add(owned_bytes(process, buffer));
-            holder.count += 1;
-            buffers += 1;
-        }
-        let mut holders: Vec<_> = lines.into_values().filter(|holder| holder.bytes > 0).collect();
-        holders.sort_by_key(|holder| (Reverse(holder.bytes), holder.first.sequence));
-        let [in_use, in_graphs] = [false, true].map(|in_graphs| {
-            let on_device = holders.iter().filter(|holder| !holder.is_pinned && holder.in_graphs == in_graphs);
-            on_device.map(|holder| holder.bytes).fold(0, u64::saturating_add)
-        });
-        let cached = memory.reserved_bytes().saturating_sub(in_use).saturating_sub(in_graphs);
-        Self { sequence: process.tally.events, buffers, in_use, in_graphs, cached, holders }
-    }
-
-    fn is_fresh(&self, now: u64) -> bool {
-        now - self.sequence < self.buffers / 16
-    }
-}
-
-fn owned_bytes(process: &Process, buffer: &Buffer) -> u64 {
-    match buffer.source {
-        Source::Driver(MemoryKind::Reservation) => {
-            process.memory.mappings.mapped_bytes_in(buffer.address, buffer.end())
-        }
-        Source::Driver(MemoryKind::Imported) => 0,
-        _ => buffer.bytes,
     }
 }
