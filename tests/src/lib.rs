@@ -2,11 +2,13 @@
 //! README.md has an example.
 
 pub mod build;
+mod perfetto;
 pub mod python;
 mod report;
 mod run;
 mod trace;
 
+pub use perfetto::Timeline;
 pub use report::{Finding, Report, analyze, graphwatch};
 pub use run::{Finished, Run, Running, wait_until};
 pub use trace::{Process, Trace};

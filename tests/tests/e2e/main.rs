@@ -6,6 +6,8 @@ mod capture_rules;
 mod churn;
 mod delivery;
 mod gpu_failures;
+mod gpu_time;
 mod python_stacks;
 mod recorded_calls;
 mod routes;
+mod timeline;
