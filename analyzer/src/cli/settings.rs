@@ -11,7 +11,8 @@ pub const GPU_MODES: [&str; 3] = ["off", "graphs", "kernels"];
 
 const PREFIX: &str = "GRAPHWATCH_";
 /// Each name with the values that it takes; none listed means any.
-const SETTINGS: &[(&str, &[&str])] = &[(OUTPUT, &[]), (GPU, &GPU_MODES), ("GRAPHWATCH_CUPTI", &[]), (RUN, &[])];
+const SETTINGS: &[(&str, &[&str])] =
+    &[(OUTPUT, &[]), (GPU, &GPU_MODES), ("GRAPHWATCH_CUPTI", &[]), ("GRAPHWATCH_ADAPTERS", &["on", "off"]), (RUN, &[])];
 
 #[derive(Default)]
 pub struct Settings {
