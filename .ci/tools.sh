@@ -1,0 +1,36 @@
+# shellcheck shell=bash
+# Installs the tools that the lints and the opt-in tests need, and sets the variables that lead the tests to them.
+# Source it from the repository's root. What it has installed once, it keeps.
+
+tools=${TEST_TOOLS:-$PWD/target/tools}
+
+# debian COMMAND PACKAGE: installs PACKAGE unless COMMAND works.
+debian() {
+    if ! bash -c "$1" >/dev/null 2>&1; then
+        apt-get update -qq
+        DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "$2"
+    fi
+}
+
+# venv NAME REQUIREMENTS
+venv() {
+    [ -x "$tools/$1/bin/pip" ] || python3 -m venv "$tools/$1"
+    "$tools/$1/bin/pip" install --quiet --requirement "$2"
+}
+
+debian 'cc --version && c++ --version' build-essential
+debian 'python3 -m ensurepip --version' python3-venv
+debian 'node --version' nodejs
+cargo fmt --version >/dev/null && cargo clippy --version >/dev/null || rustup component add rustfmt clippy
+
+venv python .ci/requirements.txt
+export PATH=$tools/python/bin:$PATH
+
+# Every CPython whose stacks the library reads, and one that it must leave alone.
+TEST_PYTHONS=
+for package in python={3.10,3.11,3.12,3.13,3.14} python-freethreading=3.13; do
+    prefix=$tools/${package/=/-}
+    [ -x "$prefix/bin/python3" ] || micromamba create --quiet --yes --prefix "$prefix" --channel conda-forge "$package"
+    TEST_PYTHONS+=${TEST_PYTHONS:+:}$prefix/bin/python3
+done
+export TEST_PYTHONS
