@@ -34,3 +34,7 @@ for package in python={3.10,3.11,3.12,3.13,3.14} python-freethreading=3.13; do
     TEST_PYTHONS+=${TEST_PYTHONS:+:}$prefix/bin/python3
 done
 export TEST_PYTHONS
+
+# Perfetto's own trace processor.
+venv perfetto tests/perfetto/requirements.txt
+export TEST_PERFETTO_PYTHON=$tools/perfetto/bin/python3
