@@ -58,7 +58,9 @@ pub fn graph_exec_destroying(exec: u64) {
 }
 
 /// On the writer thread, before each periodic write. Must not block.
-pub fn writer_tick() {}
+pub fn writer_tick() {
+    crate::crash::stuck_calls::record_long();
+}
 
 /// In the child of a `fork`, where only async-signal-safe calls are allowed.
 pub fn forked_child() {

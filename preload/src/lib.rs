@@ -7,12 +7,14 @@
 mod adapters;
 mod callouts;
 mod compilers;
+mod crash;
 mod cupti;
 mod driver;
 mod heap;
 mod interpose;
 mod lifecycle;
 mod loaded;
+mod process;
 mod python;
 mod record;
 mod writer;

@@ -5,7 +5,7 @@ use std::ptr;
 
 use graphwatch_protos::trace::process_end::Cause;
 
-use crate::{callouts, record, writer};
+use crate::{callouts, crash, process, record, writer};
 
 unsafe extern "C" {
     fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
@@ -19,13 +19,13 @@ fn loaded() {
         writer::warn(&format!("recording stopped by an internal error: {}", panic.to_string().replace('\n', " ")));
     }));
     record::contain(|| {
-        writer::claim_process();
-        writer::read_settings();
+        process::begin();
+        crash::arm();
         // SAFETY: the handlers live as long as the process, since the library is linked with `-z nodelete`.
         // Unlike `atexit`, `on_exit` is not tied to this library's destructors. Registered before `main`, it runs
         // after those of every library, and so after their last driver calls.
         unsafe {
-            libc::pthread_atfork(None, None, Some(forked));
+            libc::pthread_atfork(Some(process::before_fork), None, Some(forked));
             on_exit(exiting, ptr::null_mut());
         }
         callouts::library_loaded();
@@ -38,10 +38,13 @@ extern "C" fn forked() {
     record::forget_parent();
     writer::forget_parent();
     crate::driver::forget_parent();
+    crash::reset_after_fork();
+    process::begin_after_fork();
     record::contain(callouts::forked_child);
 }
 
 extern "C" fn exiting(_status: c_int, _: *mut c_void) {
+    crash::yield_to_crash();
     record::contain(callouts::process_exiting);
     if writer::has_trace() {
         writer::stop_ticking();

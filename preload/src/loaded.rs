@@ -90,6 +90,13 @@ impl Object<'_> {
         self.0.dlpi_addr as usize
     }
 
+    /// From its first mapped byte to its last.
+    pub fn extent(&self) -> std::ops::Range<usize> {
+        let edges = || self.segments(libc::PT_LOAD).flat_map(|it| [it.p_vaddr, it.p_vaddr + it.p_memsz]);
+        let address = |edge: Option<u64>| self.bias().wrapping_add(edge.unwrap_or(0) as usize);
+        address(edges().min())..address(edges().max())
+    }
+
     pub fn is_this_library(&self) -> bool {
         self.contains(unload_count as *const () as usize)
     }

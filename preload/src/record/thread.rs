@@ -39,8 +39,7 @@ pub struct Thread {
 impl Thread {
     pub(super) fn new() -> Self {
         Self {
-            // SAFETY: no preconditions. glibc has no wrapper before 2.30.
-            id: unsafe { libc::syscall(libc::SYS_gettid) } as u32,
+            id: crate::process::identity::thread_id(),
             name: current_name(),
             producer: Producer::claim(),
             python_stacks: PythonStacks::default(),

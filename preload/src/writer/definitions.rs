@@ -69,6 +69,7 @@ impl Definer {
             Kind::FunctionLookup(lookup) => self.text(lookup.name),
             Kind::GpuWork(work) => self.text(work.name),
             Kind::Annotation(annotation) => self.text(annotation.name),
+            Kind::CallInProgress(call) => self.text(call.api),
             Kind::ContextDestroy(destroy) => self.context(destroy.context),
             _ => {}
         }

@@ -17,10 +17,11 @@ use graphwatch_protos::trace::event::Kind;
 use graphwatch_protos::trace::{ProcessEnd, process_end::Cause};
 
 use crate::callouts;
+use crate::process::identity::in_borrowed_memory;
 use crate::record::{self, PerProcess, Stacks};
 pub use arguments::LaunchHeader;
 use chunks::{Chunks, Urgency};
-pub use output::read_settings;
+pub use output::{TraceFile, may_grow_to};
 pub use process_info::{describe_driver, driver_version};
 pub use wait::pause;
 
@@ -50,13 +51,6 @@ fn writer() -> &'static Writer {
         flushes_asked: AtomicU32::new(0),
         flushes_done: AtomicU32::new(0),
     })
-}
-
-/// The process that loaded the library or came from a `fork`. A `vfork` child shares its memory but is another.
-static OWNER: AtomicU32 = AtomicU32::new(0);
-
-fn is_owner() -> bool {
-    [0, std::process::id()].contains(&OWNER.load(Ordering::Relaxed))
 }
 
 /// Starts the writer thread. True for the one call in a process that does.
@@ -89,14 +83,14 @@ pub fn hurry() -> bool {
 /// Writes all that has been recorded, creating the file if need be. It is async-signal-safe, and gives up after
 /// [`FLUSH_TIMEOUT`]. In a `vfork` child it does nothing.
 pub fn flush() {
-    if is_owner() {
+    if !in_borrowed_memory() {
         record::shield(|| writer().flush());
     }
 }
 
 /// Marks the end of this process's trace, if it has one, and flushes. Async-signal-safe.
 pub fn finish(cause: Cause) {
-    if has_trace() && is_owner() {
+    if has_trace() && !in_borrowed_memory() {
         let end = Kind::ProcessEnd(ProcessEnd { cause: cause.into() });
         record::enter_from_signal(|thread| thread.record(end, Stacks::None));
         flush();
@@ -110,13 +104,8 @@ pub fn stop_ticking() {
     }
 }
 
-pub fn claim_process() {
-    OWNER.store(std::process::id(), Ordering::Relaxed);
-}
-
 pub fn forget_parent() {
     WRITER.forget();
-    claim_process();
 }
 
 /// Prints one line on standard error, without the locks of `std`.

@@ -1,11 +1,11 @@
 //! Who this process is.
 
 use std::collections::BTreeSet;
-use std::time::SystemTime;
 
 use graphwatch_protos::trace::ProcessInfo;
 
-use crate::record::{self, PerProcess};
+use crate::process::identity;
+use crate::record::PerProcess;
 
 /// The beginnings of the file names of CUDA's libraries.
 const CUDA_LIBRARIES: &[&str] = &[
@@ -32,19 +32,7 @@ pub fn describe_driver(version: u32, gpus: Vec<String>) {
 }
 
 pub fn describe() -> ProcessInfo {
-    let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    let mut info = ProcessInfo {
-        monotonic_time: record::now(),
-        wall_time: since_epoch.as_nanos() as u64,
-        pid: std::process::id(),
-        parent_pid: std::os::unix::process::parent_id(),
-        host: host(),
-        command: command(),
-        rank: rank(),
-        recorder_version: env!("CARGO_PKG_VERSION").into(),
-        working_directory: std::env::current_dir().unwrap_or_default().to_string_lossy().into_owned(),
-        ..ProcessInfo::default()
-    };
+    let mut info = identity::info();
     refresh(&mut info);
     info
 }
@@ -68,19 +56,6 @@ fn cuda_libraries() -> BTreeSet<String> {
         .filter(|name| CUDA_LIBRARIES.iter().any(|prefix| name.starts_with(prefix)))
         .map(str::to_owned)
         .collect()
-}
-
-pub fn host() -> String {
-    std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().to_owned()
-}
-
-fn command() -> Vec<String> {
-    let line = std::fs::read("/proc/self/cmdline").unwrap_or_default();
-    String::from_utf8_lossy(&line).split_terminator('\0').take(1).map(str::to_owned).collect()
-}
-
-pub fn rank() -> Option<u32> {
-    std::env::var("RANK").ok()?.parse().ok()
 }
 
 /// Whether the driver has been described since `info` was refreshed.

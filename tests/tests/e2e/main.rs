@@ -10,6 +10,7 @@ mod gpu_failures;
 mod gpu_time;
 mod native_frames;
 mod python_stacks;
+mod flight;
 mod recorded_calls;
 mod routes;
 mod timeline;

@@ -1,0 +1,98 @@
+//! Which process this is.
+
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, SystemTime};
+
+use graphwatch_protos::frame::Origin;
+use graphwatch_protos::trace::ProcessInfo;
+
+use super::{environment, invocation};
+use crate::record;
+
+static PID: AtomicU32 = AtomicU32::new(0);
+static INSTANCE: AtomicU64 = AtomicU64::new(0);
+static START_SECONDS: AtomicU64 = AtomicU64::new(0);
+
+/// A new process: the library was just loaded, or this is a fork's child.
+pub(super) fn begin() {
+    PID.store(std::process::id(), Relaxed);
+    INSTANCE.store(unique_number(), Relaxed);
+    START_SECONDS.store(wall_time().as_secs(), Relaxed);
+}
+
+/// Whether this is a vfork child, which must leave our state alone because it is its parent's.
+pub fn in_borrowed_memory() -> bool {
+    ![0, std::process::id()].contains(&PID.load(Relaxed))
+}
+
+/// In a vfork child, the parent's.
+pub fn pid() -> u32 {
+    PID.load(Relaxed)
+}
+
+pub fn origin() -> Origin {
+    Origin { run: environment::run().id, process: INSTANCE.load(Relaxed) }
+}
+
+/// Rounded down, and a little early, since file times lag the clock.
+pub(super) fn start_time() -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::from_secs(START_SECONDS.load(Relaxed).saturating_sub(1))
+}
+
+/// All that can be said without the driver.
+pub fn info() -> ProcessInfo {
+    let invocation = invocation::of_this_process();
+    ProcessInfo {
+        pid: pid(),
+        parent_pid: std::os::unix::process::parent_id(),
+        host: host(),
+        command: invocation.command,
+        rank: environment::rank(),
+        monotonic_time: record::now(),
+        wall_time: wall_time().as_nanos() as u64,
+        recorder_version: env!("CARGO_PKG_VERSION").to_owned(),
+        working_directory: invocation.directory,
+        ..ProcessInfo::default()
+    }
+}
+
+pub fn host() -> String {
+    let mut name = [0u8; 65];
+    // SAFETY: the buffer is as long as stated.
+    unsafe { libc::gethostname(name.as_mut_ptr().cast(), name.len()) };
+    String::from_utf8_lossy(name.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned()
+}
+
+/// The parent's pid, then its parent's, as far as `/proc` shows them.
+pub fn ancestors() -> Vec<u32> {
+    const MOST: usize = 32;
+    let parent_of = |pid: &u32| {
+        let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
+        let after_name = stat.rsplit(|&byte| byte == b')').next()?;
+        str::from_utf8(after_name).ok()?.split_whitespace().nth(1)?.parse().ok()
+    };
+    std::iter::successors(Some(std::os::unix::process::parent_id()), parent_of)
+        .take_while(|&pid| pid > 0)
+        .take(MOST)
+        .collect()
+}
+
+pub fn thread_id() -> u32 {
+    // SAFETY: no preconditions. glibc has no wrapper before 2.30.
+    unsafe { libc::syscall(libc::SYS_gettid) as u32 }
+}
+
+fn wall_time() -> Duration {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+}
+
+/// Differs between processes, on this host or another. `getrandom` is avoided because sandboxes may forbid it.
+pub(super) fn unique_number() -> u64 {
+    use std::hash::{Hash, Hasher};
+    // SAFETY: the kernel gives each exec 16 random bytes there.
+    let random = unsafe { (libc::getauxval(libc::AT_RANDOM) as *const [u8; 16]).as_ref() };
+    let mut hasher = std::hash::DefaultHasher::new();
+    // They also seed the stack protector, so only four of them go into a number that gets shared.
+    (random.map(|bytes| &bytes[..4]), std::process::id(), wall_time(), record::now()).hash(&mut hasher);
+    hasher.finish()
+}

@@ -1,0 +1,94 @@
+//! How to run a crashed program again: its command, and copies of a compiler's input, which is about to be deleted.
+
+use std::fs;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use graphwatch_protos::compilers::is_compiler;
+use graphwatch_protos::trace::{Invocation, KeptInput};
+
+use super::{environment, identity, masking, words};
+use crate::writer::{TraceFile, may_grow_to};
+
+pub(super) const COMMAND_BYTES: usize = 16 << 10;
+const KEPT_BYTES: u64 = 64 << 20;
+const KEPT_FILES: usize = 64;
+
+pub fn of_this_process() -> Invocation {
+    let mut line = Vec::with_capacity(COMMAND_BYTES);
+    let _ =
+        fs::File::open("/proc/self/cmdline").and_then(|file| file.take(COMMAND_BYTES as u64).read_to_end(&mut line));
+    // SAFETY: the kernel leaves the path that was given to `exec` there.
+    let path = unsafe { environment::string(libc::getauxval(libc::AT_EXECFN) as *const _) }.unwrap_or_default();
+    // `setproctitle` pads the line with nulls.
+    let padding = line.iter().rev().take_while(|&&byte| byte == 0).count();
+    let mut arguments = words::terminated(&line[..line.len() - if padding > 2 { padding - 1 } else { 0 }]);
+    let first = arguments.next().map(|name| program(path.to_bytes(), name));
+    Invocation {
+        command: masking::mask(first.into_iter().chain(arguments)),
+        truncated: line.len() == COMMAND_BYTES && padding <= 2,
+        directory: String::from_utf8_lossy(directory(&mut [0; 4096])).into_owned(),
+        kept_inputs: Vec::new(),
+    }
+}
+
+/// The path says more than the name, unless the program acts on a different name or is a script's interpreter.
+pub(super) fn program<'a>(path: &'a [u8], name: &'a [u8]) -> &'a [u8] {
+    if environment::file_name(path) == environment::file_name(name) { path } else { name }
+}
+
+/// The working directory, or nothing. libc's `getcwd` may allocate.
+pub(super) fn directory(buffer: &mut [u8]) -> &[u8] {
+    // SAFETY: the buffer is as long as stated.
+    let length = unsafe { libc::syscall(libc::SYS_getcwd, buffer.as_mut_ptr(), buffer.len()) };
+    &buffer[..usize::try_from(length - 1).unwrap_or(0)]
+}
+
+/// Copies the inputs of the crashed process `pid` to a folder beside `trace`.
+///
+/// A known compiler's inputs are all the files that it names. Of any other child, only temporary files written since
+/// this process started count, which is how a JIT hands over its code.
+pub fn keep_inputs(invocation: &mut Invocation, pid: u32, trace: &TraceFile) {
+    let Some((program, arguments)) = invocation.command.split_first().filter(|_| trace.is_regular()) else { return };
+    let (compiler, child) = (is_compiler(program), pid != std::process::id());
+    let folder = trace.path().with_added_extension(format!("crash-{pid}"));
+    let mut room = KEPT_BYTES;
+    for (original, before) in arguments.iter().map(|argument| file_in(argument)).zip(&invocation.command) {
+        let path = Path::new(&invocation.directory).join(original);
+        let Some(file) = fs::metadata(&path).ok().filter(fs::Metadata::is_file) else { continue };
+        let is_input = !["-o", "--output", "--output-file"].contains(&before.as_str())
+            && (compiler || (child && is_fresh_temporary(&path, &file)));
+        if !is_input || invocation.kept_inputs.iter().any(|kept| kept.original == original) {
+            continue;
+        }
+        let fits = file.len() <= room && invocation.kept_inputs.len() < KEPT_FILES;
+        let copy = Some(copy_path(&folder, &path, &invocation.kept_inputs)).filter(|copy| {
+            fits && may_grow_to(file.len()) && fs::create_dir_all(&folder).and_then(|()| fs::copy(&path, copy)).is_ok()
+        });
+        room -= if copy.is_some() { file.len() } else { 0 };
+        let copy = copy.unwrap_or_default().to_string_lossy().into_owned();
+        invocation.kept_inputs.push(KeptInput { original: original.to_owned(), copy });
+    }
+}
+
+/// The path in `PATH`, `@PATH` or `--option=PATH`.
+fn file_in(argument: &str) -> &str {
+    match argument.split_once('=') {
+        Some((option, path)) if option.starts_with('-') && !option.contains("output") => path,
+        _ => argument.strip_prefix('@').unwrap_or(argument),
+    }
+}
+
+fn is_fresh_temporary(path: &Path, file: &fs::Metadata) -> bool {
+    let folders = ["/tmp", "/var/tmp", "/dev/shm"].into_iter().chain(environment::text("TMPDIR"));
+    folders.filter(|folder| !folder.is_empty()).any(|folder| path.starts_with(folder))
+        && file.modified().is_ok_and(|time| time >= identity::start_time())
+}
+
+/// The name is kept where it can be, since compilers go by it.
+fn copy_path(folder: &Path, path: &Path, kept: &[KeptInput]) -> PathBuf {
+    let name = path.file_name().unwrap_or_default();
+    let plain = folder.join(name);
+    let taken = kept.iter().any(|kept| Path::new(&kept.copy) == plain);
+    if taken { folder.join(format!("{}-{}", kept.len(), name.display())) } else { plain }
+}

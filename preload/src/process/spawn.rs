@@ -1,0 +1,85 @@
+//! The calls in which libc starts a program itself, out of sight of the `exec` and `wait` hooks.
+//!
+//! A cancelled thread unwinds through these, so they hold nothing to drop.
+
+use std::ffi::{c_char, c_int};
+
+use libc::{FILE, pid_t, posix_spawn_file_actions_t, posix_spawnattr_t};
+
+use super::children::{self, Key, Program};
+use super::next::{self, Strings};
+use super::{aside, environment, masking, unnoticed, wait};
+
+fn started(key: Key, program: Program) {
+    unnoticed(|| {
+        children::note(key, program);
+        if environment::drops_library(program.environment) {
+            aside::write_lost_preload(key.pid(), masking::mask(program.command()));
+        }
+    });
+}
+
+macro_rules! spawn_hooks {
+    ($($name:ident),*) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name(
+            pid: *mut pid_t,
+            path: *const c_char,
+            actions: *const posix_spawn_file_actions_t,
+            attributes: *const posix_spawnattr_t,
+            arguments: Strings,
+            environment: Strings,
+        ) -> c_int {
+            let mut unwanted = 0;
+            let pid = if pid.is_null() { &raw mut unwanted } else { pid };
+            // SAFETY: the caller's arguments, which a successful call has shown to be valid.
+            unsafe {
+                let error = next::$name()(pid, path, actions, attributes, arguments, environment);
+                if error == 0 {
+                    let path = environment::string(path).unwrap_or_default().to_bytes();
+                    started(Key::Pid(*pid as u32), Program { path, arguments, environment });
+                }
+                error
+            }
+        }
+    )*};
+}
+
+spawn_hooks!(posix_spawn, posix_spawnp);
+
+fn started_shell(key: Key, line: *const c_char) {
+    let arguments = [c"sh".as_ptr(), c"-c".as_ptr(), line, std::ptr::null()];
+    started(key, Program { path: b"/bin/sh", arguments: arguments.as_ptr(), environment: environment::current() });
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn system(line: *const c_char) -> c_int {
+    let key = Key::Shell((&raw const line).addr());
+    if !line.is_null() {
+        started_shell(key, line);
+    }
+    // SAFETY: the caller's argument.
+    let status = unsafe { next::system()(line) };
+    if !line.is_null() {
+        wait::reaped(key, status);
+    }
+    status
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn popen(line: *const c_char, mode: *const c_char) -> *mut FILE {
+    // SAFETY: the caller's arguments.
+    let stream = unsafe { next::popen()(line, mode) };
+    if !stream.is_null() {
+        started_shell(Key::Shell(stream.addr()), line);
+    }
+    stream
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn pclose(stream: *mut FILE) -> c_int {
+    // SAFETY: the caller's argument.
+    let status = unsafe { next::pclose()(stream) };
+    wait::reaped(Key::Shell(stream.addr()), status);
+    status
+}

@@ -1,0 +1,2 @@
+// A library to load and unload.
+void plugin_function(void) {}
