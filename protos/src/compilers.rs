@@ -24,6 +24,17 @@ const COMPILERS: &[&str] = &[
     "tileiras",
 ];
 
+/// The options whose value is a file to write.
+pub const OUTPUT_OPTIONS: [&str; 3] = ["-o", "--output", "--output-file"];
+
+/// Splits `PATH`, `@PATH` or `--option=PATH` before the path.
+pub fn file_in(argument: &str) -> (&str, &str) {
+    match argument.find('=') {
+        Some(equals) if argument.starts_with('-') => argument.split_at(equals + 1),
+        _ => argument.split_at(argument.starts_with('@').into()),
+    }
+}
+
 /// Whether `program` is a compiler or one of its stages, whatever its folder, target prefix or version suffix.
 pub fn is_compiler(program: &str) -> bool {
     let name = program.rsplit('/').next().unwrap_or(program);

@@ -107,6 +107,14 @@ impl Definitions {
         Kernel::new(name, self.text(name)).short_name(self)
     }
 
+    /// "thread 41 (pt_autograd_0)".
+    pub fn describe_thread(&self, thread: u32) -> String {
+        match self.thread_name(thread) {
+            "" => format!("thread {thread}"),
+            name => format!("thread {thread} ({name})"),
+        }
+    }
+
     pub fn is_autograd_thread(&self, thread: u32) -> bool {
         self.autograd_threads.contains(&thread)
     }

@@ -6,6 +6,7 @@ mod call;
 pub mod captures;
 pub mod code;
 mod definitions;
+mod endings;
 mod frame;
 pub mod graphs;
 pub mod kernels;
@@ -16,6 +17,7 @@ mod rng_state;
 mod step;
 mod streams;
 mod tally;
+mod threads;
 
 use graphwatch_protos::frame::Origin;
 use graphwatch_protos::trace::{Chunk, Event, ProcessInfo, event::Kind};
@@ -24,6 +26,7 @@ pub use access::{Access, Action, Mode, Operand, Touch, Work};
 pub use call::{Call, StackId};
 pub use captures::{Capture, CaptureId, Captures};
 pub use definitions::{Definitions, Line};
+pub use endings::Endings;
 pub use frame::{Frame, NativeAddress, is_cuda_library, is_plumbing};
 pub use graphs::{Graph, GraphId, Graphs};
 pub use memory::{Buffer, Memory, Source};
@@ -31,6 +34,7 @@ pub use places::{Place, PlaceId, Places, PortRef, Visitor};
 pub use step::{Effect, Step, Topics};
 pub use streams::{Moment, StreamId, StreamKind, Streams};
 pub use tally::Tally;
+pub use threads::Threads;
 
 pub struct Process {
     pub origin: Origin,
@@ -42,6 +46,8 @@ pub struct Process {
     pub captures: Captures,
     pub graphs: Graphs,
     pub places: Places,
+    pub threads: Threads,
+    pub endings: Endings,
     /// The latest `backward()` call, which the autograd threads serve.
     pub backward: Option<Call>,
     /// The events now arriving restate what a size cap cut away, so their timing and counts mean nothing.
@@ -63,6 +69,8 @@ impl Process {
             captures: Captures::default(),
             graphs: Graphs::default(),
             places: Places::default(),
+            threads: Threads::default(),
+            endings: Endings::default(),
             backward: None,
             in_snapshot: false,
             rng_state: rng_state::RngState::default(),
@@ -73,6 +81,13 @@ impl Process {
 
     /// Replays one chunk, and shows each of its events to `observe`.
     pub fn advance(&mut self, chunk: Chunk, mut observe: impl FnMut(&Process, &Step, Topics)) {
+        if let Some(aside) = chunk.aside {
+            // The writer's own description knows the driver too.
+            if self.next_chunk.is_none() {
+                self.info = chunk.process.unwrap_or_default();
+            }
+            return self.endings.add(aside, &mut self.tally);
+        }
         let restates_what_we_know = chunk.snapshot && self.tally.events > 0 && !self.in_snapshot;
         self.tally.capped |= chunk.snapshot && self.next_chunk.is_none();
         let expected = self.next_chunk.unwrap_or(if chunk.snapshot { chunk.index } else { 0 });
@@ -128,6 +143,7 @@ impl Process {
         };
         let step = Step { event, call, stream, effect };
         self.tally.count(&step);
+        self.threads.follow(&step);
         step
     }
 

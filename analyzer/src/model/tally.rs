@@ -31,6 +31,8 @@ pub struct Tally {
     pub unwatched: BTreeSet<Vec<String>>,
     /// The sequence number of the last event before the latest loss.
     pub(super) last_loss: Option<u64>,
+    /// If it makes another call, the exec failed and the process has not ended.
+    thread_in_exec: Option<u32>,
 }
 
 impl Tally {
@@ -54,7 +56,6 @@ impl Tally {
             Some(Kind::Launch(_)) if matches!(effect, Effect::Ran(..) | Effect::Captured(..)) => self.launches += 1,
             Some(Kind::GraphLaunch(_)) if event.result == 0 => self.replays += 1,
             Some(Kind::BlockAlloc(_)) => self.blocks += 1,
-            Some(Kind::ChildStart(child)) if child.lost_preload => drop(self.unwatched.insert(child.command.clone())),
             Some(Kind::Lost(lost)) => {
                 self.dropped_events = self.dropped_events.saturating_add(lost.events);
                 self.last_loss = Some(call.sequence);
@@ -62,8 +63,14 @@ impl Tally {
             Some(Kind::Capability(capability)) => {
                 drop(self.capabilities.insert(capability.name.clone(), capability.clone()))
             }
-            Some(Kind::ProcessEnd(end)) => self.end = Some(end.cause()),
+            Some(Kind::ProcessEnd(end)) => {
+                self.end = Some(end.cause());
+                self.thread_in_exec = (end.cause() == Cause::Exec).then_some(call.thread);
+            }
             _ => {}
+        }
+        if call.api != 0 && self.thread_in_exec == Some(call.thread) {
+            (self.end, self.thread_in_exec) = (None, None);
         }
     }
 }

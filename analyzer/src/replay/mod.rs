@@ -65,17 +65,18 @@ impl Replay {
     }
 
     pub fn finish(self) -> Outcome {
-        let mut outcome = Outcome { findings: Vec::new(), processes: Vec::new() };
-        for (index, Judged { process, rules }) in self.processes.into_iter().enumerate() {
-            for (info, (_, rule)) in self.rules.iter().zip(rules) {
-                let found = rule.finish(&process).into_iter();
+        let (processes, rules): (Vec<_>, Vec<_>) = self.processes.into_iter().map(|it| (it.process, it.rules)).unzip();
+        let mut outcome = Outcome { findings: Vec::new(), processes };
+        for (index, (process, rules)) in outcome.processes.iter().zip(rules).enumerate() {
+            for (info, (_, mut rule)) in self.rules.iter().zip(rules) {
+                rule.survey(process, &outcome.processes);
+                let found = rule.finish(process).into_iter();
                 outcome.findings.extend(found.map(|finding| Finding {
                     rule: info.name,
                     processes: vec![index],
                     ..finding
                 }));
             }
-            outcome.processes.push(process);
         }
         outcome.findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
         outcome

@@ -7,6 +7,7 @@ mod capture_missed_work;
 mod capture_unjoined;
 mod capture_unsafe_call;
 mod churn;
+mod crash;
 mod dangling;
 mod findings;
 mod frozen_scalar;
@@ -19,6 +20,7 @@ mod origins;
 mod out_of_memory;
 mod pool_conflict;
 mod stale_input;
+mod unfinished_trace;
 mod unsynchronized_replay;
 mod use_after_replay;
 
@@ -46,6 +48,8 @@ pub const RULES: &[&RuleInfo] = &[
     &graph_churn::INFO,
     &gpu_fault::INFO,
     &out_of_memory::INFO,
+    &crash::INFO,
+    &unfinished_trace::INFO,
 ];
 
 pub struct RuleInfo {
@@ -63,6 +67,9 @@ pub struct RuleInfo {
 
 pub trait Rule {
     fn observe(&mut self, process: &Process, step: &Step);
+
+    /// Just before `finish`, for a rule that compares its process with the others.
+    fn survey(&mut self, _process: &Process, _all: &[Process]) {}
 
     /// The trace has ended.
     fn finish(self: Box<Self>, process: &Process) -> Vec<Finding>;

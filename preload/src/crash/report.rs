@@ -109,6 +109,7 @@ pub(super) fn read_python_stack(stack: &mut Vec<PythonFrame>) {
             file: frame.file.to_string(),
             function: frame.function.to_string(),
             line: frame.line,
+            fingerprint: None,
         });
     });
 }

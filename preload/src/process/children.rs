@@ -120,8 +120,14 @@ impl Child {
 
     pub fn python_stack(&self) -> Vec<PythonFrame> {
         let mut words = self.stack.iter().map(|word| String::from_utf8_lossy(word).into_owned());
-        let frame =
-            || Some(PythonFrame { file: words.next()?, function: words.next()?, line: words.next()?.parse().ok()? });
+        let frame = || {
+            Some(PythonFrame {
+                file: words.next()?,
+                function: words.next()?,
+                line: words.next()?.parse().ok()?,
+                fingerprint: None,
+            })
+        };
         std::iter::from_fn(frame).collect()
     }
 }

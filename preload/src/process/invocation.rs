@@ -4,7 +4,7 @@ use std::fs;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use graphwatch_protos::compilers::is_compiler;
+use graphwatch_protos::compilers::{OUTPUT_OPTIONS, file_in, is_compiler};
 use graphwatch_protos::trace::{Invocation, KeptInput};
 
 use super::{environment, identity, masking, words};
@@ -53,10 +53,10 @@ pub fn keep_inputs(invocation: &mut Invocation, pid: u32, trace: &TraceFile) {
     let (compiler, child) = (is_compiler(program), pid != std::process::id());
     let folder = trace.path().with_added_extension(format!("crash-{pid}"));
     let mut room = KEPT_BYTES;
-    for (original, before) in arguments.iter().map(|argument| file_in(argument)).zip(&invocation.command) {
+    for ((lead, original), before) in arguments.iter().map(|argument| file_in(argument)).zip(&invocation.command) {
         let path = Path::new(&invocation.directory).join(original);
         let Some(file) = fs::metadata(&path).ok().filter(fs::Metadata::is_file) else { continue };
-        let is_input = !["-o", "--output", "--output-file"].contains(&before.as_str())
+        let is_input = ![before, lead.trim_end_matches('=')].iter().any(|option| OUTPUT_OPTIONS.contains(option))
             && (compiler || (child && is_fresh_temporary(&path, &file)));
         if !is_input || invocation.kept_inputs.iter().any(|kept| kept.original == original) {
             continue;
@@ -68,14 +68,6 @@ pub fn keep_inputs(invocation: &mut Invocation, pid: u32, trace: &TraceFile) {
         room -= if copy.is_some() { file.len() } else { 0 };
         let copy = copy.unwrap_or_default().to_string_lossy().into_owned();
         invocation.kept_inputs.push(KeptInput { original: original.to_owned(), copy });
-    }
-}
-
-/// The path in `PATH`, `@PATH` or `--option=PATH`.
-fn file_in(argument: &str) -> &str {
-    match argument.split_once('=') {
-        Some((option, path)) if option.starts_with('-') && !option.contains("output") => path,
-        _ => argument.strip_prefix('@').unwrap_or(argument),
     }
 }
 

@@ -54,7 +54,7 @@ fn announce(key: Key, child: &Child) {
             line: frame.line,
             ..Frame::default()
         });
-        let start = ChildStart { pid: key.pid(), command: child.command(), lost_preload: child.lost_preload };
+        let start = ChildStart { pid: key.pid(), command: child.command() };
         let event = Event {
             start_delta: child.start_time as i64,
             duration: record::now().saturating_sub(child.start_time),

@@ -122,7 +122,7 @@ impl Definer {
 }
 
 /// Only of a regular file: reading a script that came through a pipe would take the program's input.
-fn fingerprint(path: &str) -> Option<u32> {
+pub fn fingerprint(path: &str) -> Option<u32> {
     std::fs::metadata(path).ok().filter(|file| file.is_file() && file.len() <= MAX_SOURCE_BYTES)?;
     Some(source_fingerprint(&std::fs::read(path).ok()?))
 }

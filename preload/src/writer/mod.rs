@@ -21,6 +21,7 @@ use crate::process::identity::in_borrowed_memory;
 use crate::record::{self, PerProcess, Stacks};
 pub use arguments::LaunchHeader;
 use chunks::{Chunks, Urgency};
+pub use definitions::fingerprint;
 pub use output::{TraceFile, may_grow_to};
 pub use process_info::{describe_driver, driver_version};
 pub use wait::pause;

@@ -31,7 +31,7 @@ fn a_shell_script_runs_as_it_does_bare() {
 fn closing_descriptors_and_changing_folder_and_environment_do_no_harm() {
     let finished = Run::new(program("observer")).arg("closes_everything").env("GRAPHWATCH_OUTPUT", "out.pb").succeed();
     assert_eq!(calls_by_process(&finished.folder().join("out.pb")), [200]);
-    assert_eq!(std::fs::read(finished.folder().join("own-file")).unwrap(), []);
+    assert_eq!(std::fs::read(finished.folder().join("own-file")).unwrap(), b"");
 }
 
 #[test]

@@ -1,0 +1,147 @@
+//! `crash`: a process died of a fault signal.
+
+mod cause;
+mod context;
+mod deaths;
+mod history;
+mod reproduce;
+
+use graphwatch_protos::trace::{Crash, NativeFrame, PythonFrame};
+
+use super::{Findings, Rule, RuleInfo};
+use crate::finding::{Finding, Severity, Site};
+use crate::model::{Frame, NativeAddress, Process, Step, Topics, is_plumbing};
+use crate::symbols::{demangle, hex};
+use cause::signal_name;
+use deaths::Death;
+use history::History;
+
+pub const INFO: RuleInfo = RuleInfo {
+    name: "crash",
+    summary: "A process died of a fault signal, a child compiler included.",
+    page: include_str!("crash.md"),
+    thresholds: &[],
+    topics: Topics::DRIVER_MEMORY.and(Topics::RARE),
+    start: |_| Box::<Crashes>::default(),
+};
+
+/// Where `abort` and `raise` run, and an uncaught exception ends up.
+const SIGNAL_SENDERS: [&str; 5] = ["libc.so", "libc-", "libpthread", "libstdc++", "libgcc_s"];
+
+#[derive(Default)]
+struct Crashes {
+    history: History,
+    deaths: Vec<Death>,
+}
+
+impl Rule for Crashes {
+    fn observe(&mut self, process: &Process, step: &Step) {
+        self.history.observe(process, step);
+    }
+
+    fn survey(&mut self, process: &Process, all: &[Process]) {
+        self.deaths = deaths::reported_by(process, all);
+    }
+
+    fn finish(self: Box<Self>, process: &Process) -> Vec<Finding> {
+        let mut findings = Findings::default();
+        for death in &self.deaths {
+            let start = death.start.as_ref().map(|start| python_frames(&start.python_stack));
+            let cause = (death.own, death.signal, death.invocation.command.first(), start);
+            findings.report(cause, || describe(death, process, &self.history));
+        }
+        findings.into_vec()
+    }
+}
+
+fn describe(death: &Death, process: &Process, history: &History) -> Finding {
+    let program = death.invocation.command.first().map_or("a child process", |program| file_name(program));
+    let pid = if death.pid == 0 { String::new() } else { format!(" (pid {})", death.pid) };
+    let died = format!("{program}{pid} died of {}", signal_name(death.signal));
+    let mut finding = match &death.crash {
+        Some(crash) => from_own_account(died, crash, death.time, process, history),
+        None => Finding::new(Severity::Error, died, "run it under a debugger, or look at its core dump").note(
+            "only its parent saw this, so there is no stack: it ran without the library, or left our handler no way to run",
+        ),
+    };
+    if let Some(start) = &death.start {
+        let knows_its_own_line = death.crash.as_ref().is_some_and(|crash| !crash.python_stack.is_empty());
+        if !knows_its_own_line || start.python_stack.iter().any(|frame| !is_plumbing(&frame.file)) {
+            let launcher =
+                start.invocation.as_ref().and_then(|it| it.command.first()).map(|program| file_name(program));
+            let through =
+                launcher.filter(|&launcher| launcher != program).map(|launcher| format!(", through {launcher}"));
+            let label = format!("started here{}", through.unwrap_or_default());
+            finding.sites.push(site(label, python_frames(&start.python_stack), 0, start.start_time));
+        }
+    }
+    finding.notes.extend(reproduce::notes(&death.invocation));
+    if reproduce::is_possible(&death.invocation) {
+        finding.help = format!(
+            "{program} should not crash on any input: send its makers the files of the reproduce command; \
+             until it is fixed, try another version, or change the code or options that it is given"
+        );
+    }
+    let thread = death.crash.as_ref().map_or(0, |crash| crash.thread);
+    if death.own { context::add(finding, process, history, death.time, thread) } else { finding }
+}
+
+fn from_own_account(died: String, crash: &Crash, time: u64, process: &Process, history: &History) -> Finding {
+    let cause = cause::of(crash, process, history);
+    let place = faulting_frame(crash).map(describe_frame).unwrap_or_default();
+    let mut finding = Finding::new(Severity::Error, format!("{died}{place}: {}", cause.what), cause.help);
+    let native =
+        site("crashed here".to_owned(), crash.native_stack.iter().map(native_frame).collect(), crash.thread, time);
+    let python = site("Python was here".to_owned(), python_frames(&crash.python_stack), crash.thread, time);
+    let unloaded = crash
+        .unloaded
+        .iter()
+        .map(|library| site("unloaded here".to_owned(), python_frames(&library.python_stack), 0, time));
+    finding.sites.extend([native, python].into_iter().chain(unloaded).filter(|site| !site.stack.is_empty()));
+    if let Some((call, label)) = cause.call {
+        finding = finding.at(process, &call, label);
+        finding.addresses.extend(crash.address);
+    }
+    if crash.thread != process.info.pid {
+        finding = finding.note(format!("on thread {} ({})", crash.thread, crash.thread_name));
+    }
+    if ![0, crash.signal].contains(&crash.handled_signal) {
+        let (first, last) = (signal_name(crash.handled_signal), signal_name(crash.signal));
+        finding = finding.note(format!("the fault was a {first}; the program's handler for it raised {last}"));
+    }
+    finding
+}
+
+fn faulting_frame(crash: &Crash) -> Option<&NativeFrame> {
+    let only_sends =
+        |frame: &NativeFrame| SIGNAL_SENDERS.iter().any(|name| file_name(&frame.library).starts_with(name));
+    crash.native_stack.iter().find(|frame| !frame.library.is_empty() && (crash.code > 0 || !only_sends(frame)))
+}
+
+/// " in libfoo.so+0x1a2b (bar, build id 12ab)".
+fn describe_frame(frame: &NativeFrame) -> String {
+    let function = demangle(&frame.function);
+    let function = function.split('(').next().filter(|name| !name.is_empty()).map(|name| format!("{name}, "));
+    let build =
+        if frame.build_id.is_empty() { "no build id".to_owned() } else { format!("build id {}", hex(&frame.build_id)) };
+    format!(" in {}+{:#x} ({}{build})", file_name(&frame.library), frame.offset, function.unwrap_or_default())
+}
+
+fn site(label: String, stack: Vec<Frame>, thread: u32, time: u64) -> Site {
+    Site { label, stack, thread, time }
+}
+
+fn native_frame(frame: &NativeFrame) -> Frame {
+    let NativeFrame { library, build_id, offset, function } = frame.clone();
+    Frame { function, native: Some(NativeAddress { library, build_id, offset }), ..Frame::default() }
+}
+
+fn python_frames(stack: &[PythonFrame]) -> Vec<Frame> {
+    let convert =
+        |PythonFrame { file, function, line, fingerprint }| Frame { file, line, function, fingerprint, native: None };
+    stack.iter().cloned().map(convert).collect()
+}
+
+fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
