@@ -91,7 +91,7 @@ fn disguise(signal: c_int, action: &mut Action) {
 }
 
 /// Replaces whatever the program has just set.
-pub(super) fn adopt(signal: c_int) {
+fn adopt(signal: c_int) {
     // A vfork child has its own actions but its parent's memory.
     if default_of(signal).is_none() || identity::in_borrowed_memory() {
         return;
@@ -105,6 +105,14 @@ pub(super) fn adopt(signal: c_int) {
         // Another thread set a handler in between, and it must win.
         exchange(signal, Some(&replaced));
         wanted = replaced;
+    }
+}
+
+/// The kernel has restored the default action for an `SA_RESETHAND` handler, but kept the flags that we gave it.
+pub(super) fn adopt_after_reset(signal: c_int, took_info: bool) {
+    adopt(signal);
+    if let Some(default) = default_of(signal).filter(|_| !took_info) {
+        default.flags.fetch_and(!SA_SIGINFO, Relaxed);
     }
 }
 

@@ -93,8 +93,7 @@ fn prepare(target: usize, signal: c_int, info: &siginfo_t, context: &ucontext_t)
     if cramped {
         dispositions::withdraw();
     } else if target & RUNS_ONCE != 0 {
-        // The kernel has just restored the default action.
-        dispositions::adopt(signal);
+        dispositions::adopt_after_reset(signal, target & TAKES_INFO != 0);
     }
     cramped
 }

@@ -12,6 +12,7 @@ use crate::writer::{self, TraceFile};
 use crate::{loaded, python, record};
 
 const MAX_FRAMES: usize = 128;
+const SEGV_MAPERR: c_int = 1;
 
 pub(super) fn write(signal: c_int, info: &siginfo_t, context: &mut ucontext_t) {
     let time = record::now();
@@ -59,8 +60,11 @@ fn describe_fault(crash: &mut Crash, fault: Fault) {
     if matches!(fault.signal, libc::SIGSEGV | libc::SIGBUS) && fault.raised_by_kernel() && fault.code != libc::SI_KERNEL
     {
         crash.address = Some(fault.address as u64);
-        crash.mapping = maps::mapping_at(fault.address);
-        crash.unloaded = crash.mapping.is_none().then(|| unloads::library_that_held(fault.address)).flatten();
+        // Our own allocations may have filled the hole by now.
+        let was_mapped = (fault.signal, fault.code) != (libc::SIGSEGV, SEGV_MAPERR);
+        crash.mapping = was_mapped.then(|| maps::mapping_at(fault.address)).flatten();
+        let may_be_unloaded = crash.mapping.is_none() || fault.address == fault.instruction;
+        crash.unloaded = may_be_unloaded.then(|| unloads::library_that_held(fault.address)).flatten();
     }
 }
 

@@ -33,7 +33,7 @@ fn add_fingerprints(kind: &mut Kind) {
 
 /// Only a run that has a trace hears of it: clearing a child's environment is no reason to make a file.
 pub(super) fn write_lost_preload(pid: u32, command: Vec<String>) {
-    if let Some(trace) = TraceFile::open_existing() {
+    if let Some(trace) = TraceFile::open_if_recording() {
         write(trace, crate::record::now(), Kind::LostPreload(LostPreload { pid, command }));
     }
 }

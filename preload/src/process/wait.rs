@@ -90,7 +90,7 @@ fn write_crash(key: Key, signal: c_int, child: Option<&Child>) {
 
 /// A shell or a compiler driver only fails when the program below it crashes, and this has the Python line for both.
 fn write_failure(key: Key, exit_code: c_int, child: &Child) {
-    if let Some(trace) = TraceFile::open_existing() {
+    if let Some(trace) = TraceFile::open_if_recording() {
         let end = ChildEnd { exit_code, ..end_of(key, Some(child)) };
         aside::write(trace, record::now(), Kind::ChildEnd(end));
     }

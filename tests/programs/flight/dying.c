@@ -157,7 +157,7 @@ static void handlers_recover(void) {
 static CUresult fault_in_driver(void) { return null_write(), CUDA_SUCCESS; }
 static void in_launch_during_capture(void) {
   CUstream stream = new_stream();
-  CUfunction scale = load_scale();
+  CUfunction scale = load_function(strdup(SCALE_PTX), SCALE_NAME);
   CHECK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));  // the capture
   simIntercept("cuLaunchKernel", fault_in_driver);
   launch_scale(scale, stream, 0, 0, 1);

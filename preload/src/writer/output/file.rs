@@ -13,7 +13,7 @@ use graphwatch_protos::frame::{HEADER_BYTES, Header};
 
 use super::names;
 use crate::process;
-use crate::writer::pause;
+use crate::writer::{has_trace, pause};
 
 /// Locked by one process at a time, from finding the file empty or another run's until it has settled that.
 const DECIDING_BYTE: i64 = i64::MAX - 2;
@@ -37,9 +37,9 @@ enum Claim {
 }
 
 impl TraceFile {
-    /// This run's trace, if some process has begun it.
-    pub fn open_existing() -> Option<Self> {
-        Self::find(&names::wanted())
+    /// This run's trace, if some process has begun it or this one is about to.
+    pub fn open_if_recording() -> Option<Self> {
+        if has_trace() { Self::open().ok() } else { Self::find(&names::wanted()) }
     }
 
     /// The caller should append at once: until then, other processes wait to learn whose a new file is.
