@@ -73,7 +73,7 @@ def symbol_problems(libraries):
     if " _ZTVN3c1010TensorImplE\n" not in output("nm", "-D", "--defined-only", libraries / "libc10.so"):
         yield "libc10.so does not export TensorImpl's virtual table"
     code = output("objdump", "-dC", "--no-show-raw-insn", libraries / "libc10.so")
-    throwers = re.findall(r"<(c10::\w+::throw_(?:data_ptr|storage)_access_error)\(\) const>:\n(.*?)\n\n", code, re.S)
+    throwers = re.findall(r"<(c10::\w+::throw_(?:data_ptr|storage)_access_error)\(\) const>:\n(.*?)\n\n", code, re.DOTALL)
     if not throwers:
         yield "libc10.so has none of the functions that throw for an overwritten output"
     for name, body in throwers:
