@@ -113,8 +113,9 @@ fn text_from_a_trace_cannot_drive_the_terminal() {
     let finding = Finding { sites: vec![site], ..Finding::new(Severity::Error, hostile, hostile).note(hostile) };
     let capability =
         Kind::Capability(trace::Capability { name: hostile.into(), active: false, detail: hostile.into() });
-    let child = trace::ChildStart { command: vec![hostile.into()], lost_preload: true, ..Default::default() };
-    let report = report(vec![finding], processes(&[&[capability, Kind::ChildStart(child)]]), &Filter::default());
+    let mut processes = processes(&[&[capability]]);
+    processes[0].tally.unwatched.insert(vec![hostile.into()]);
+    let report = report(vec![finding], processes, &Filter::default());
     for output in [report.to_string(), report.to_json()] {
         for danger in ["\x1b]", "\x07", "\u{9b}", "\u{202e}", "\nerror[forged]", "\r"] {
             assert!(!output.contains(danger), "{danger:?} in {output:?}");
