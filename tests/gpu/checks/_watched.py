@@ -10,21 +10,21 @@ from pathlib import Path
 WORKLOADS = Path(__file__).resolve().parents[1] / "workloads"
 
 
-def python(arguments, settings=None):
-    """Returns what the program printed. It must exit with 0."""
+def python(arguments, settings=None, status=0):
+    """Returns what the program printed. It must end with `status`."""
     environment = os.environ | (settings or {})
     run = subprocess.run([sys.executable, *arguments], env=environment, capture_output=True, text=True, check=False)
-    if run.returncode:
+    if run.returncode != status:
         sys.exit(f"{arguments} with {settings} exited with {run.returncode}:\n{run.stdout}{run.stderr[-3000:]}")
     return run.stdout
 
 
-def watch(binaries, arguments, settings):
+def watch(binaries, arguments, settings, status=0):
     """Returns what the program printed, and the report."""
     with tempfile.TemporaryDirectory() as folder:
-        trace = f"{folder}/trace.pb"
+        trace = settings.get("GRAPHWATCH_OUTPUT", f"{folder}/trace.pb")
         preload = {"LD_PRELOAD": str(binaries / "libgraphwatch.so"), "GRAPHWATCH_OUTPUT": trace}
-        printed = python(arguments, settings | preload)
+        printed = python(arguments, preload | settings, status)
         analyze = [binaries / "graphwatch", "analyze", trace, "--format", "json", "--no-perfetto", "--fail-on", "never"]
         return printed, json.loads(subprocess.check_output(analyze))
 

@@ -67,7 +67,9 @@ def compile_with(name):
     with tempfile.TemporaryDirectory() as folder:
         source = Path(folder, "it's a $(kernel).ptx")
         source.write_text("source that crashes the compiler")
-        print(subprocess.run([compiler, "--compile", source, "-o", f"{folder}/out"], cwd=folder, check=False).returncode)
+        print(
+            subprocess.run([compiler, "--compile", source, "-o", f"{folder}/out"], cwd=folder, check=False).returncode
+        )
 
 
 def known_compiler():
