@@ -88,10 +88,11 @@ def layout_problems(folder, minor):
     defines = [f"-D{name}_={value}" for name, value in constants.items()]
     program = folder / "layouts"
     flags = ["-std=c++20", "-w", "-I", folder / "torch/include", "-Wl,--unresolved-symbols=ignore-all", *defines]
-    built = subprocess.run(["c++", *flags, "-o", program, "-xc++", "-"], input=LAYOUTS, capture_output=True, text=True)
+    command = ["c++", *flags, "-o", program, "-xc++", "-"]
+    built = subprocess.run(command, input=LAYOUTS, capture_output=True, text=True, check=False)
     if built.returncode:
         yield from [line for line in built.stderr.splitlines() if "error" in line] or [built.stderr]
-    elif subprocess.run([program]).returncode:
+    elif subprocess.run([program], check=False).returncode:
         yield "a virtual function has moved"
 
 
