@@ -44,7 +44,9 @@ fn median(mut values: Vec<f64>) -> f64 {
 }
 
 fn main() {
-    println!("| Threads | Parameters | Bare (ns) | Added (ns) | Writer thread (ns) | Added memory (MiB) | Bytes an event |");
+    println!(
+        "| Threads | Parameters | Bare (ns) | Added (ns) | Writer thread (ns) | Added memory (MiB) | Bytes an event |"
+    );
     println!("|---|---|---|---|---|---|---|");
     for (threads, large_parameters) in [(1, false), (8, false), (1, true)] {
         let rounds: Vec<_> = (0..ROUNDS).map(|_| Case { threads, large_parameters }.round()).collect();

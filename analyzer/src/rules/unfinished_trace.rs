@@ -7,7 +7,7 @@ use crate::words::counted;
 
 pub const INFO: RuleInfo = RuleInfo {
     name: "unfinished-trace",
-    summary: "A process was killed or is still running: where each thread and rank stood.",
+    summary: "a process hung, was killed or is still running: where each thread and rank stood",
     page: include_str!("unfinished_trace.md"),
     thresholds: &[],
     topics: Topics::NONE,

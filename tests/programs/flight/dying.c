@@ -185,6 +185,15 @@ static void waits_quietly(void) {
 }
 static void waits(void) { say("ready\n"), waits_quietly(); }
 
+// Makes a call about every millisecond for $LIFETIME ms, prints the time, and is killed.
+static void killed_at_work(void) {
+  for (int i = atoi(getenv("LIFETIME")); i > 0; i--) usleep(1000), CHECK(cuCtxSynchronize());
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  dprintf(STDOUT_FILENO, "%ld%09ld", now.tv_sec, now.tv_nsec);
+  raise(SIGKILL);
+}
+
 static void stuck_after_replays(void) {
   CUstream stream = new_stream();
   CHECK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
@@ -205,7 +214,7 @@ int main(int argc, char **argv) {
       SCENARIO(handler_aborts_on_small_stack), SCENARIO(handlers_recover), SCENARIO(in_launch_during_capture),
       SCENARIO(device_pointer), SCENARIO(freed_pinned_memory), SCENARIO(normal_exit), SCENARIO(immediate_exit),
       SCENARIO(quick), SCENARIO(replaced), SCENARIO(waits), SCENARIO(stuck_after_replays),
-      SCENARIO(fault_while_blocked), SCENARIO(watched_by_a_debugger), SCENARIO(waits_quietly),
+      SCENARIO(fault_while_blocked), SCENARIO(watched_by_a_debugger), SCENARIO(waits_quietly), SCENARIO(killed_at_work),
   };
   if (argc == 5 && !strcmp(argv[1], "--compile")) return compile(argv[2], argv[4]);
   if (argc > 2) fill(atoi(argv[2]));

@@ -18,7 +18,7 @@ use history::History;
 
 pub const INFO: RuleInfo = RuleInfo {
     name: "crash",
-    summary: "A process died of a fault signal, a child compiler included.",
+    summary: "a process dies of a fault signal, a child compiler included",
     page: include_str!("crash.md"),
     thresholds: &[],
     topics: Topics::DRIVER_MEMORY.and(Topics::RARE),

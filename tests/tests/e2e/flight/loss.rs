@@ -21,7 +21,22 @@ fn wait_for_trace(running: &Running, what: &str, holds: impl Fn(Trace) -> bool) 
     wait_until(what, || running.trace_path().exists() && holds(Trace::read(&running.trace_path())));
 }
 
-/// How soon they get there depends on the machine's load, so it is measured by tests/bench/loss.py instead.
+/// The median, since a loaded machine can starve the writer for any time now and then.
+#[test]
+fn a_kill_loses_less_than_the_last_100_ms() {
+    let lost_milliseconds = |lifetime: u32| {
+        let finished = dying("killed_at_work", 1).env("LIFETIME", lifetime.to_string()).finish();
+        let process = finished.trace().only_process();
+        let last_chunk = process.chunks.last().unwrap();
+        let deltas = process.events[last_chunk.first_sequence as usize..].iter().map(|event| event.start_delta);
+        (finished.stdout.parse::<i64>().unwrap() - last_chunk.base_time as i64 - deltas.sum::<i64>()) / 1_000_000
+    };
+    let mut losses: Vec<_> = (300..400).step_by(9).map(lost_milliseconds).collect();
+    losses.sort_unstable();
+    println!("milliseconds lost: {losses:?}");
+    assert!(losses[losses.len() / 2] < 100, "{losses:?}");
+}
+
 #[test]
 fn events_reach_the_file_while_the_program_idles_and_survive_a_kill() {
     for signal in [libc::SIGKILL, libc::SIGTERM] {
