@@ -108,7 +108,7 @@ def trace_is_whole(worker, totals, kernels_in_a_step, binaries):
     print(
         f"{worker.watcher.label}: {seen['launches']:,} launches recorded for {launches:,} timed, "
         f"{seen['replays']:,} of {totals['replays']:,} replays, {coverage['dropped_events']} events dropped, "
-        f"{worker.trace.stat().st_size:,} bytes"
+        f"{worker.trace.stat().st_size / seen['events']:.1f} bytes an event"
     )
     whole = coverage["complete"] and not coverage["dropped_events"]
     return whole and seen["launches"] >= launches and seen["replays"] == totals["replays"]
