@@ -5,6 +5,7 @@
 #include <setjmp.h>
 #include <sys/mman.h>
 #include <sys/ptrace.h>
+#include <time.h>
 
 #include "sim.h"
 #include "work.h"
@@ -67,7 +68,7 @@ static void many_threads(void) {
 static sem_t lock_held;
 static int hold_lock(struct dl_phdr_info *object, size_t size, void *unused) {
   sem_post(&lock_held);
-  for (;;) pause();
+  return pause();
 }
 static void *hold_loader_lock(void *unused) { return (void *)(long)dl_iterate_phdr(hold_lock, NULL); }
 static void loader_locked(void) {
@@ -187,7 +188,10 @@ static void waits(void) { say("ready\n"), waits_quietly(); }
 
 // Makes a call about every millisecond for $LIFETIME ms, prints the time, and is killed.
 static void killed_at_work(void) {
-  for (int i = atoi(getenv("LIFETIME")); i > 0; i--) usleep(1000), CHECK(cuCtxSynchronize());
+  for (int i = atoi(getenv("LIFETIME")); i > 0; i--) {
+    usleep(1000);
+    CHECK(cuCtxSynchronize());
+  }
   struct timespec now;
   clock_gettime(CLOCK_MONOTONIC, &now);
   dprintf(STDOUT_FILENO, "%ld%09ld", now.tv_sec, now.tv_nsec);
