@@ -37,6 +37,7 @@ my_kernel<<<grid, block, 0, at::cuda::getCurrentCUDAStream()>>>(x.data_ptr<float
   memory that was filled from the host or with one value, the finding is a note.
 - Another thread's work counts only when it touches a tensor that was allocated for the capture.
 - Doubtful pointers inside a kernel's structs are not evidence.
+- In a run that replays no graph, the finding is a note.
 "#,
     thresholds: &[],
     topics: Topics::DURING_CAPTURE.and(Topics::REPLAYS),
@@ -110,9 +111,14 @@ impl Rule for MissedWork {
         }
     }
 
-    fn finish(self: Box<Self>, _: &Process) -> Vec<Finding> {
+    fn finish(self: Box<Self>, process: &Process) -> Vec<Finding> {
+        let mut findings = self.findings.into_vec();
+        if process.tally.replays == 0 {
+            // Nothing has been computed wrongly yet.
+            findings.iter_mut().for_each(|finding| finding.severity = Severity::Note);
+        }
         let unexcused = self.empty_launches.into_iter().filter(|(site, _)| !self.productive_sites.contains(site));
-        self.findings.into_vec().into_iter().chain(unexcused.map(|(_, finding)| finding)).collect()
+        findings.into_iter().chain(unexcused.map(|(_, finding)| finding)).collect()
     }
 }
 
