@@ -20,6 +20,7 @@ fn loaded() {
     }));
     record::contain(|| {
         process::begin();
+        writer::read_settings();
         crash::arm();
         // SAFETY: the handlers live as long as the process, since the library is linked with `-z nodelete`.
         // Unlike `atexit`, `on_exit` is not tied to this library's destructors. Registered before `main`, it runs
@@ -47,7 +48,7 @@ extern "C" fn exiting(_status: c_int, _: *mut c_void) {
     crash::yield_to_crash();
     record::contain(callouts::process_exiting);
     if writer::has_trace() {
-        writer::stop_ticking();
+        writer::begin_exit();
         writer::finish(Cause::Exit);
         record::enter(|thread| thread.write_through = true);
     }

@@ -9,6 +9,13 @@ pub mod perfetto {
     include!(concat!(env!("OUT_DIR"), "/perfetto.rs"));
 }
 
+/// Where a size cap keeps the older half of `trace`: `trace.previous.pb` for `trace.pb`.
+pub fn previous_part(trace: &std::path::Path) -> std::path::PathBuf {
+    let mut extension = std::ffi::OsString::from("previous");
+    extension.extend(trace.extension().into_iter().flat_map(|old| [".".as_ref(), old]));
+    trace.with_extension(extension)
+}
+
 /// The messages of `schema/trace.proto` and its imports.
 pub mod trace {
     include!(concat!(env!("OUT_DIR"), "/graphwatch.rs"));

@@ -44,7 +44,9 @@ impl Traces {
                     earlier_runs.extend(earlier.into_iter().map(|source| source.name));
                 }
             } else {
-                sources.push(Source::at(path)?);
+                let source = Source::at(path)?;
+                sources.extend(source.previous_part());
+                sources.push(source);
             }
         }
         Ok(Self { earlier_runs, ..Self::in_time_order(sources)? })

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use flate2::bufread::MultiGzDecoder;
+use graphwatch_protos::frame::Header;
 
 use super::foreign::starts_like_a_trace;
 use super::problem::{InputError, Problem};
@@ -54,6 +55,13 @@ impl Source {
     /// The recorder renames the trace that it finds at its output path to `STEM.old-RUN.EXT`.
     pub fn is_earlier_run(&self) -> bool {
         self.name.file_name().is_some_and(|name| name.to_string_lossy().contains(".old-"))
+    }
+
+    /// The older half of the same run, which a size cap keeps beside it.
+    pub fn previous_part(&self) -> Option<Self> {
+        let run = |source: &Self| Some(Header::parse(source.head().ok()?.first_chunk()?).ok()?.origin.run);
+        let path = Some(graphwatch_protos::previous_part(&self.name)).filter(|path| path.is_file())?;
+        Self::at(&path).ok().filter(|part| run(part).is_some() && run(part) == run(self))
     }
 
     fn may_be_a_trace(&self) -> bool {

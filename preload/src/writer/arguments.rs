@@ -32,6 +32,32 @@ impl LaunchHeader {
     }
 }
 
+struct RawLaunch<'a> {
+    header: LaunchHeader,
+    name: u32,
+    layout: Option<&'static [ParameterSlot]>,
+    packed: &'a [u8],
+}
+
+impl<'a> RawLaunch<'a> {
+    fn parse(payload: &'a [u8]) -> Option<Self> {
+        let (header, packed) = payload.split_first_chunk()?;
+        let header = LaunchHeader::parse(header);
+        let kernel = intern::KERNELS.get(header.kernel);
+        let fits = |slots: &&[ParameterSlot]| slots.iter().all(|slot| slot.offset + slot.size <= packed.len());
+        let layout = kernel.and_then(|kernel| kernel.parameters.as_deref()).filter(fits);
+        Some(Self { header, name: kernel.map_or(0, |kernel| kernel.name), layout, packed })
+    }
+
+    /// With no layout, whatever was packed stands as one parameter.
+    fn values(&self) -> impl Iterator<Item = (ParameterSlot, &'a [u8])> {
+        let whole = Some(ParameterSlot { offset: 0, size: self.packed.len() });
+        let whole = whole.filter(|slot| self.layout.is_none() && slot.size != 0);
+        let slots = self.layout.unwrap_or_default().iter().copied().chain(whole);
+        slots.map(|slot| (slot, &self.packed[slot.offset..][..slot.size]))
+    }
+}
+
 /// Every address range that the driver has handed out, sorted and merged.
 #[derive(Default)]
 struct Ranges(Vec<(u64, u64)>);
@@ -64,13 +90,14 @@ pub struct ArgumentTable {
     /// By the bytes that end up in the definition, so that the noise in large parameters makes no new entry.
     ids: FxHashMap<Box<[u8]>, u32>,
     key: Vec<u8>,
+    last_id: u32,
     held_bytes: usize,
 }
 
 impl ArgumentTable {
     pub fn start_epoch(&mut self) {
         self.ids.clear();
-        self.held_bytes = 0;
+        (self.last_id, self.held_bytes) = (0, 0);
     }
 
     /// Roughly the memory that this epoch's entries take.
@@ -90,18 +117,10 @@ impl ArgumentTable {
     }
 
     pub fn intern(&mut self, payload: &[u8], definer: &mut Definer) -> u32 {
-        let Some((header_bytes, packed)) = payload.split_first_chunk() else { return 0 };
-        let header = LaunchHeader::parse(header_bytes);
-        let kernel = intern::KERNELS.get(header.kernel);
-        let fits = |slots: &&[ParameterSlot]| slots.iter().all(|slot| slot.offset + slot.size <= packed.len());
-        let layout = kernel.and_then(|kernel| kernel.parameters.as_deref()).filter(fits);
-        let whole = [ParameterSlot { offset: 0, size: packed.len() }];
-        let slots = layout.unwrap_or(if packed.is_empty() { &[] } else { &whole });
-        let values = slots.iter().map(|slot| (*slot, &packed[slot.offset..][..slot.size]));
-
+        let Some(launch) = RawLaunch::parse(payload) else { return 0 };
         self.key.clear();
-        self.key.extend(header_bytes);
-        for (slot, value) in values.clone() {
+        self.key.extend(&payload[..LaunchHeader::BYTES]);
+        for (slot, value) in launch.values() {
             if slot.size <= SMALL_PARAMETER_BYTES {
                 self.key.extend(value);
                 continue;
@@ -115,21 +134,29 @@ impl ArgumentTable {
         if let Some(&id) = self.ids.get(self.key.as_slice()) {
             return id;
         }
-
-        let id = self.ids.len() as u32 + 1;
+        let id = self.define(self.describe(payload), definer);
         self.ids.insert(self.key.as_slice().into(), id);
         self.held_bytes += self.key.len().next_power_of_two() + 2 * size_of::<(Box<[u8]>, u32)>();
-        let name = kernel.map_or(0, |kernel| kernel.name);
-        definer.text(name);
-        definer.pending.arguments.push(Arguments {
-            id,
-            kernel: name,
-            grid: header.grid.into(),
-            block: header.block.into(),
-            parameters: values.map(|(slot, value)| self.parameter(slot, value)).collect(),
-            layout_unknown: layout.is_none(),
-        });
         id
+    }
+
+    /// Gives the arguments a new id in this epoch.
+    pub fn define(&mut self, arguments: Arguments, definer: &mut Definer) -> u32 {
+        self.last_id += 1;
+        definer.text(arguments.kernel);
+        definer.pending.arguments.push(Arguments { id: self.last_id, ..arguments });
+        self.last_id
+    }
+
+    pub fn describe(&self, payload: &[u8]) -> Arguments {
+        RawLaunch::parse(payload).map_or_else(Arguments::default, |launch| Arguments {
+            id: 0,
+            kernel: launch.name,
+            grid: launch.header.grid.into(),
+            block: launch.header.block.into(),
+            parameters: launch.values().map(|(slot, value)| self.parameter(slot, value)).collect(),
+            layout_unknown: launch.layout.is_none(),
+        })
     }
 
     fn parameter(&self, slot: ParameterSlot, value: &[u8]) -> Parameter {

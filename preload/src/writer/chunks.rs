@@ -8,6 +8,7 @@ use graphwatch_protos::trace::{Capability, Chunk, Event, Lost, ProcessInfo};
 use prost::Message;
 
 use super::arguments::ArgumentTable;
+use super::cap::Cap;
 use super::definitions::Definer;
 use super::output::Output;
 use super::process_info;
@@ -26,7 +27,9 @@ const PROCESS_REFRESH: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Urgency {
     Tick,
-    /// The process may be dying. Nothing is waited for, and nothing is compressed, since zstd calls `malloc`.
+    /// The process is exiting in good order. A blocked release is not waited for.
+    Exit,
+    /// The process may be dying. Nor is anything compressed, since zstd calls `malloc`.
     Flush,
 }
 
@@ -45,6 +48,7 @@ impl Chunks {
     pub fn write(&mut self, urgency: Urgency) {
         let builder = &mut self.builder;
         builder.urgency = urgency;
+        builder.keep_within_cap();
         builder.lost += self.consumer.take_dropped();
         let patience = if urgency == Urgency::Tick { Patience::Wait } else { Patience::None };
         self.consumer.drain(patience, |record, payload| builder.add(record, payload));
@@ -63,6 +67,7 @@ struct Builder {
     packer: Packer,
     definer: Definer,
     arguments: ArgumentTable,
+    cap: Option<Box<Cap>>,
     urgency: Urgency,
     /// All of the next chunk but its events, which are encoded as they come.
     chunk: Chunk,
@@ -88,6 +93,7 @@ impl Builder {
             packer: Packer::default(),
             definer: Definer::default(),
             arguments: ArgumentTable::default(),
+            cap: Cap::from_settings().map(Box::new),
             urgency: Urgency::Tick,
             chunk: Chunk::default(),
             events: Vec::new(),
@@ -111,14 +117,52 @@ impl Builder {
             Some(kind) => self.arguments.observe(kind),
             None => {}
         }
-        self.definer.define_event(&event, thread_name);
-        self.encode(&mut event);
+        if let Some(cap) = &mut self.cap {
+            cap.ledger.follow(&event, thread_name, || self.arguments.describe(payload));
+        }
         self.at_stake += 1;
+        if self.put(&mut event, thread_name) {
+            self.keep_within_cap();
+        }
+    }
+
+    /// True if that filled a chunk.
+    fn put(&mut self, event: &mut Event, thread_name: u32) -> bool {
+        self.definer.define_event(event, thread_name);
+        self.encode(event);
         let pending = &self.definer.pending;
-        if self.events.len() >= CHUNK_EVENT_BYTES || pending.stacks.len() + pending.arguments.len() >= CHUNK_DEFINITIONS
-        {
+        let full = self.events.len() >= CHUNK_EVENT_BYTES
+            || pending.stacks.len() + pending.arguments.len() >= CHUNK_DEFINITIONS;
+        if full {
             self.end_chunk();
         }
+        full
+    }
+
+    /// Between chunks. A process that may be dying has no time for a snapshot, and finishes in the part that it is in.
+    fn keep_within_cap(&mut self) {
+        let Some(mut cap) = self.cap.take_if(|_| self.urgency != Urgency::Flush) else { return };
+        if cap.needs_snapshot(&mut self.output) {
+            self.write_snapshot(&mut cap);
+            cap.snapshot_written(&self.output);
+        }
+        self.cap = Some(cap);
+    }
+
+    fn write_snapshot(&mut self, cap: &mut Cap) {
+        self.start_epoch();
+        self.chunk.snapshot = true;
+        for fact in cap.ledger.live_facts() {
+            let mut event = fact.event();
+            if let Some(Kind::Launch(launch)) = &mut event.kind {
+                launch.arguments = self.arguments.define(fact.arguments(), &mut self.definer);
+            }
+            self.put(&mut event, fact.thread_name);
+        }
+        self.write_chunk();
+        // An ordinary chunk closes it, or an idle process's next snapshot would read as more of this one.
+        self.chunk.snapshot = false;
+        self.write_chunk();
     }
 
     fn add_own(&mut self, kind: Kind) {
@@ -130,13 +174,18 @@ impl Builder {
             let events = std::mem::take(&mut self.lost);
             self.add_own(Kind::Lost(Lost { events }));
             self.at_stake += events;
+            if let Some(cap) = &mut self.cap {
+                cap.ledger.follow_loss(events, now() as i64);
+            }
         }
     }
 
     fn encode(&mut self, event: &mut Event) {
         let start = event.start_delta;
         if self.event_count == 0 {
-            (self.chunk.base_time, self.previous_start) = (start as u64, start);
+            // A snapshot's events are old, and the reader orders files by this time.
+            self.previous_start = if self.chunk.snapshot { now() as i64 } else { start };
+            self.chunk.base_time = self.previous_start as u64;
         }
         event.start_delta = start - std::mem::replace(&mut self.previous_start, start);
         prost::encoding::message::encode(EVENTS_FIELD, event, &mut self.events);
@@ -144,8 +193,14 @@ impl Builder {
     }
 
     fn end_chunk(&mut self) {
+        if self.event_count != 0 {
+            self.write_chunk();
+        }
+    }
+
+    fn write_chunk(&mut self) {
         if self.event_count == 0 {
-            return;
+            self.chunk.base_time = now();
         }
         let changed = self.refresh_process();
         self.chunk.process = (changed || self.epoch_bytes == 0).then(|| self.process.clone());
@@ -158,7 +213,8 @@ impl Builder {
         let at_stake = std::mem::take(&mut self.at_stake);
         self.lost += if written { 0 } else { at_stake };
         self.chunk.index += 1;
-        self.chunk.first_sequence += std::mem::take(&mut self.event_count);
+        let event_count = std::mem::take(&mut self.event_count);
+        self.chunk.first_sequence += if self.chunk.snapshot { 0 } else { event_count };
         self.epoch_bytes += self.payload.len();
         if !written || self.epoch_bytes.max(self.arguments.held_bytes()) >= EPOCH_BYTES {
             self.start_epoch();
@@ -168,7 +224,13 @@ impl Builder {
     fn append(&mut self) -> bool {
         let origin = self.output.origin;
         match self.urgency {
-            Urgency::Tick => self.output.append(self.packer.pack(origin, &self.payload)),
+            // The cap has overtaken us: the chunk belongs to what it cut away, and would make no sense in a later part.
+            Urgency::Tick | Urgency::Exit
+                if (self.cap.is_some() || self.chunk.snapshot) && self.output.part_is_gone() =>
+            {
+                true
+            }
+            Urgency::Tick | Urgency::Exit => self.output.append(self.packer.pack(origin, &self.payload)),
             Urgency::Flush => {
                 self.output.append(&[&Header::plain(origin, &self.payload).to_bytes()[..], &self.payload].concat())
             }
@@ -183,7 +245,7 @@ impl Builder {
     }
 
     fn refresh_process(&mut self) -> bool {
-        let due = self.urgency == Urgency::Flush || self.process_refreshed.elapsed() >= PROCESS_REFRESH;
+        let due = self.urgency != Urgency::Tick || self.process_refreshed.elapsed() >= PROCESS_REFRESH;
         if !(due && self.process_stale || process_info::lacks_driver(&self.process)) {
             return false;
         }

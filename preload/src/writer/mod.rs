@@ -3,6 +3,7 @@
 //! Events wait in memory, with no thread and no file, until the process uses the driver or someone calls [`flush`].
 
 mod arguments;
+mod cap;
 mod chunks;
 mod definitions;
 mod output;
@@ -20,6 +21,7 @@ use crate::callouts;
 use crate::process::identity::in_borrowed_memory;
 use crate::record::{self, PerProcess, Stacks};
 pub use arguments::LaunchHeader;
+pub use cap::read_settings;
 use chunks::{Chunks, Urgency};
 pub use definitions::fingerprint;
 pub use output::{TraceFile, may_grow_to};
@@ -29,6 +31,8 @@ pub use wait::pause;
 /// With the time that a blocked release may hold events up, this bounds what a SIGKILL loses.
 const TICK: Duration = Duration::from_millis(40);
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
+/// Long enough to write a full channel to a slow disk.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(10);
 
 static WRITER: PerProcess<Writer> = PerProcess::new();
 
@@ -36,21 +40,24 @@ struct Writer {
     /// Only ever tried, since its holder may have crashed.
     chunks: Mutex<Option<Box<Chunks>>>,
     has_thread: AtomicBool,
-    ticking: AtomicBool,
+    exiting: AtomicBool,
     /// Changes whenever the thread should wake.
     alarm: AtomicU32,
     flushes_asked: AtomicU32,
     flushes_done: AtomicU32,
+    /// A flush that timed out. Until the thread gets there it is taken to be stuck, and is not waited for again.
+    given_up_at: AtomicU32,
 }
 
 fn writer() -> &'static Writer {
     WRITER.get_or_init(|| Writer {
         chunks: Mutex::new(None),
         has_thread: AtomicBool::new(false),
-        ticking: AtomicBool::new(true),
+        exiting: AtomicBool::new(false),
         alarm: AtomicU32::new(0),
         flushes_asked: AtomicU32::new(0),
         flushes_done: AtomicU32::new(0),
+        given_up_at: AtomicU32::new(0),
     })
 }
 
@@ -99,9 +106,9 @@ pub fn finish(cause: Cause) {
 }
 
 /// From now on only [`flush`] writes, so that the end of the process cannot cut a write in two.
-pub fn stop_ticking() {
+pub fn begin_exit() {
     if let Some(writer) = WRITER.get() {
-        writer.ticking.store(false, Ordering::Release);
+        writer.exiting.store(true, Ordering::Release);
     }
 }
 
@@ -123,12 +130,12 @@ impl Writer {
             let asked = self.flushes_asked.load(Ordering::Acquire);
             let next_tick = Instant::now() + TICK;
             if asked != self.flushes_done.load(Ordering::Relaxed) {
-                if !self.write(Urgency::Flush) {
+                if !self.write(if self.exiting.load(Ordering::Acquire) { Urgency::Exit } else { Urgency::Flush }) {
                     continue;
                 }
                 self.flushes_done.store(asked, Ordering::Release);
                 wait::wake_all(&self.flushes_done);
-            } else if self.ticking.load(Ordering::Acquire) {
+            } else if !self.exiting.load(Ordering::Acquire) {
                 record::contain(callouts::writer_tick);
                 self.write(Urgency::Tick);
             }
@@ -152,7 +159,8 @@ impl Writer {
     }
 
     fn flush(&self) {
-        let deadline = Instant::now() + FLUSH_TIMEOUT;
+        let timeout = if self.exiting.load(Ordering::Acquire) { EXIT_TIMEOUT } else { FLUSH_TIMEOUT };
+        let deadline = Instant::now() + timeout;
         if !self.has_thread.load(Ordering::Acquire) {
             while !wait::with_signals_blocked(|| self.write(Urgency::Flush)) && Instant::now() < deadline {}
             return;
@@ -161,8 +169,11 @@ impl Writer {
         self.wake();
         loop {
             let done = self.flushes_done.load(Ordering::Acquire);
-            if done >= ticket || Instant::now() >= deadline || self.chunks.is_poisoned() {
+            if done >= ticket || done < self.given_up_at.load(Ordering::Relaxed) || self.chunks.is_poisoned() {
                 return;
+            }
+            if Instant::now() >= deadline {
+                return self.given_up_at.store(done + 1, Ordering::Relaxed);
             }
             wait::while_equal(&self.flushes_done, done, deadline);
         }

@@ -13,4 +13,5 @@ mod native_frames;
 mod python_stacks;
 mod recorded_calls;
 mod routes;
+mod size_cap;
 mod timeline;

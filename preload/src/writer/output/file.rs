@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use graphwatch_protos::frame::{HEADER_BYTES, Header};
+use graphwatch_protos::previous_part;
 
 use super::names;
 use crate::process;
@@ -28,6 +29,16 @@ pub struct TraceFile {
     path: PathBuf,
     when_opened: Metadata,
     deciding: bool,
+}
+
+/// A mapping of the file, which holds its lock without a descriptor.
+pub(super) struct Alive(usize);
+
+impl Drop for Alive {
+    fn drop(&mut self) {
+        // SAFETY: our own mapping, which nothing refers to.
+        unsafe { libc::munmap(self.0 as *mut _, 1) };
+    }
 }
 
 enum Claim {
@@ -95,27 +106,52 @@ impl TraceFile {
             }
             pause(Duration::from_millis(1));
         }
-        if !fs::metadata(path).is_ok_and(|named| named.ino() == trace.inode()) {
+        if !trace.has_its_name() {
             return Ok(Claim::Changed);
         }
         Ok(match trace.owner() {
             None if trace.is_new() => Claim::Ours(trace),
             Some(run) if run == process::run().id => Claim::Ours(trace),
             Some(run) if trace.try_lock(ALIVE_BYTE, libc::F_WRLCK) => {
-                fs::rename(path, names::retired(path, run)).map_or(Claim::Taken, |()| Claim::Changed)
+                Self::retire(path, run).map_or(Claim::Taken, |()| Claim::Changed)
             }
             _ => Claim::Taken,
         })
     }
 
-    /// Keeps later runs from taking the name until this process ends. A mapping holds the lock without a descriptor.
-    pub(super) fn show_run_alive(&self) {
-        if self.is_regular() && self.try_lock(ALIVE_BYTE, libc::F_RDLCK) {
-            // SAFETY: a fresh mapping that cannot be touched.
-            unsafe {
-                libc::mmap(std::ptr::null_mut(), 1, libc::PROT_NONE, libc::MAP_PRIVATE, self.file.as_raw_fd(), 0)
-            };
+    /// Keeps later runs from taking the name, for as long as the result lives.
+    pub(super) fn show_run_alive(&self) -> Option<Alive> {
+        (self.is_regular() && self.try_lock(ALIVE_BYTE, libc::F_RDLCK)).then_some(())?;
+        let (nowhere, descriptor) = (std::ptr::null_mut(), self.file.as_raw_fd());
+        // SAFETY: a fresh mapping that cannot be touched.
+        let mapping = unsafe { libc::mmap(nowhere, 1, libc::PROT_NONE, libc::MAP_PRIVATE, descriptor, 0) };
+        if mapping == libc::MAP_FAILED {
+            return None;
         }
+        // SAFETY: our own mapping. In a fork's child it would keep a part that the size cap has deleted on the disk.
+        unsafe { libc::madvise(mapping, 1, libc::MADV_DONTFORK) };
+        Some(Alive(mapping as usize))
+    }
+
+    /// Of several processes that find the file full, one renames it.
+    pub(super) fn roll_at(mut self, bytes: u64) {
+        self.deciding = self.is_regular() && self.when_opened.len() >= bytes;
+        if self.deciding && self.try_lock(DECIDING_BYTE, libc::F_WRLCK) && self.has_its_name() {
+            _ = fs::rename(&self.path, previous_part(&self.path));
+        }
+    }
+
+    fn has_its_name(&self) -> bool {
+        fs::metadata(&self.path).is_ok_and(|named| named.ino() == self.inode())
+    }
+
+    /// Renames a finished run's trace, with any previous part.
+    fn retire(path: &Path, run: u64) -> io::Result<()> {
+        let retired = names::retired(path, run);
+        if Self::at(&previous_part(path), false).is_ok_and(|part| part.owner() == Some(run)) {
+            fs::rename(previous_part(path), previous_part(&retired))?;
+        }
+        fs::rename(path, retired)
     }
 
     fn owner(&self) -> Option<u64> {

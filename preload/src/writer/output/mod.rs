@@ -4,12 +4,15 @@ mod file;
 mod names;
 
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use graphwatch_protos::frame::Origin;
+use graphwatch_protos::previous_part;
 
 use super::warn;
 use crate::process::identity;
+use file::Alive;
 pub use file::{TraceFile, may_grow_to};
 
 pub struct Output {
@@ -18,13 +21,23 @@ pub struct Output {
     /// The path that the settings ask for. Another run may have it.
     wanted: PathBuf,
     inode: Option<u64>,
+    alive: Option<Alive>,
+    pub appended_bytes: u64,
     warned: bool,
 }
 
 impl Output {
     pub fn new() -> Self {
         let wanted = names::wanted();
-        Self { path: wanted.clone(), origin: identity::origin(), wanted, inode: None, warned: false }
+        Self {
+            path: wanted.clone(),
+            origin: identity::origin(),
+            wanted,
+            inode: None,
+            alive: None,
+            appended_bytes: 0,
+            warned: false,
+        }
     }
 
     /// Appends one frame, and tells whether that worked.
@@ -35,18 +48,51 @@ impl Output {
         {
             warn(&format!("cannot write {}: {error}", self.path.display()));
         }
+        self.appended_bytes += frame.len() as u64;
         result.is_ok()
+    }
+
+    /// The file that frames go to.
+    pub fn inode(&self) -> Option<u64> {
+        self.inode
+    }
+
+    /// The file that has the trace's name now.
+    pub fn named_inode(&self) -> Option<u64> {
+        Some(std::fs::metadata(&self.path).ok()?.ino())
+    }
+
+    /// Makes the file the previous part, if it has grown to `bytes`.
+    pub fn roll_at(&self, bytes: u64) {
+        if let Some(trace) = self.inode.and_then(|inode| TraceFile::reopen(&self.path, inode)) {
+            trace.roll_at(bytes);
+        }
+    }
+
+    /// Whether the file that frames went to has been deleted.
+    pub fn part_is_gone(&self) -> bool {
+        self.inode.is_some() && self.reopen().is_none()
+    }
+
+    fn reopen(&self) -> Option<TraceFile> {
+        let inode = self.inode?;
+        TraceFile::reopen(&self.path, inode).or_else(|| TraceFile::reopen(&previous_part(&self.path), inode))
+    }
+
+    /// Frames follow the file into the previous part until this is called.
+    pub fn leave_part(&mut self) {
+        self.inode = None;
     }
 
     /// No descriptor is kept between frames, since the program may close it and reuse its number.
     fn open(&mut self) -> io::Result<TraceFile> {
-        if let Some(trace) = self.inode.and_then(|inode| TraceFile::reopen(&self.path, inode)) {
+        if let Some(trace) = self.reopen() {
             return Ok(trace);
         }
         let trace = TraceFile::open_as(&self.wanted)?;
-        trace.show_run_alive();
+        let is_first_file = std::mem::replace(&mut self.alive, trace.show_run_alive()).is_none();
         (self.path, self.inode) = (trace.path().to_owned(), Some(trace.inode()));
-        if trace.is_new() && self.path != self.wanted {
+        if is_first_file && trace.is_new() && self.path != self.wanted {
             warn(&format!("{} is taken, so this run is recorded in {}", self.wanted.display(), self.path.display()));
         }
         Ok(trace)
