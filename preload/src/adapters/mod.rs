@@ -16,13 +16,16 @@ use graphwatch_protos::trace::event::Kind;
 use graphwatch_protos::trace::{Allocator, BlockAlloc, BlockFree};
 
 use crate::record::{self, Stacks};
+use crate::writer;
 
 static ADAPTERS: [&Adapter; 4] = [&torch::ADAPTER, &pinned::ADAPTER, &holders::ADAPTER, &cupy::ADAPTER];
 
 /// Until then nothing is recorded, so a framework that stays on the CPU leaves no trace.
 static DRIVER_USED: AtomicBool = AtomicBool::new(false);
-static WANTED: LazyLock<bool> =
-    LazyLock::new(|| std::env::var("GRAPHWATCH_ADAPTERS").map_or(true, |value| !value.eq_ignore_ascii_case("off")));
+/// The setting's value, unless it leaves the adapters on. Whoever writes "0" or "no" means off as well.
+static TURNED_OFF: LazyLock<Option<String>> = LazyLock::new(|| {
+    std::env::var("GRAPHWATCH_ADAPTERS").ok().filter(|value| !value.is_empty() && !value.eq_ignore_ascii_case("on"))
+});
 
 /// What the core tells the adapters.
 #[derive(Clone, Copy)]
@@ -58,6 +61,9 @@ pub fn notify(moment: Moment) {
         Moment::ForkedChild => DRIVER_USED.store(false, SeqCst),
         Moment::FirstDriverUse => {
             DRIVER_USED.store(true, SeqCst);
+            if let Some(value) = TURNED_OFF.as_ref().filter(|value| !value.eq_ignore_ascii_case("off")) {
+                writer::warn(&format!("GRAPHWATCH_ADAPTERS is {value:?}, not on or off: using off"));
+            }
             ADAPTERS.iter().for_each(|adapter| adapter.announce());
         }
         Moment::GraphInstantiated { .. } => unadapted::announce(),
@@ -83,7 +89,8 @@ impl Adapter {
     #[inline]
     fn start(&self, start: impl FnOnce() -> Result<String, String>) -> bool {
         if !self.has_started() {
-            self.outcome.get_or_init(|| if *WANTED { start() } else { Err("GRAPHWATCH_ADAPTERS is off".into()) });
+            self.outcome
+                .get_or_init(|| if TURNED_OFF.is_none() { start() } else { Err("GRAPHWATCH_ADAPTERS is off".into()) });
             self.announce();
         }
         self.is_active()

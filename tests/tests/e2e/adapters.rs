@@ -1,7 +1,6 @@
 //! The adapters, on stand-ins that have the frameworks' symbols and layouts. tests/gpu runs the real ones.
 
 use std::fs;
-use std::path::Path;
 
 use graphwatch_protos::trace::event::Kind;
 use graphwatch_tests::{Process, Run, build, python};
@@ -128,10 +127,17 @@ fn one_setting_turns_them_all_off() {
 }
 
 #[test]
+fn a_mistyped_setting_is_named() {
+    let finished = on_cupy("14.2.0").env("GRAPHWATCH_ADAPTERS", "of").succeed();
+    assert!(finished.stderr.contains(r#"GRAPHWATCH_ADAPTERS is "of", not on or off"#), "{}", finished.stderr);
+    assert!(facts(&finished.trace().only_process()).is_empty());
+}
+
+#[test]
 fn a_pool_with_no_adapter_is_named() {
     let run = on_torch("2.11.0", "holders");
     let plugin = run.folder().join("xla_cuda_plugin.so");
     fs::copy(build::program_with("python/spinner", &["-shared", "-fPIC"]), &plugin).unwrap();
-    let preloads = std::env::join_paths([build::library(), Path::new(&plugin)]).unwrap();
+    let preloads = std::env::join_paths([build::library(), &plugin]).unwrap();
     assert_eq!(recorded(run.env("LD_PRELOAD", preloads)).capability("adapter:xla").map(|it| it.0), Some(false));
 }
