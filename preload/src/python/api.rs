@@ -10,7 +10,7 @@ use std::sync::OnceLock;
 
 use super::interpreter::Interpreter;
 use super::layout::{OBJECT_TYPE, TYPE_FINALIZE, TYPE_FLAGS};
-use crate::{loaded, record};
+use crate::loaded;
 
 type Raw = *mut c_void;
 
@@ -37,10 +37,7 @@ macro_rules! c_api {
 }
 
 c_api! {
-    fn Py_AddPendingCall(extern "C" fn(Raw) -> c_int, Raw) -> c_int;
     fn Py_DecRef(Raw);
-    fn Py_BuildValue(*const c_char) -> Raw;
-    fn PyCMethod_New(*const Function, Raw, Raw, Raw) -> Raw;
     fn Py_IncRef(Raw);
     fn PyDict_GetItemString(Raw, *const c_char) -> Raw;
     fn PyErr_Clear();
@@ -49,31 +46,14 @@ c_api! {
     fn PyGILState_Check() -> c_int;
     fn PyImport_GetModuleDict() -> Raw;
     fn PyUnicode_AsUTF8(Raw) -> *const c_char;
-    fn PyImport_ImportModule(*const c_char) -> Raw;
     fn PyLong_AsVoidPtr(Raw) -> Raw;
-    fn PyLong_FromVoidPtr(Raw) -> Raw;
     fn PyObject_GetAttrString(Raw, *const c_char) -> Raw;
-    fn PyObject_VectorcallDict(Raw, *const Raw, usize, Raw) -> Raw;
 }
 
 fn api() -> Option<&'static Api> {
     static API: OnceLock<Option<Api>> = OnceLock::new();
     Interpreter::get()?;
     API.get_or_init(Api::find).as_ref()
-}
-
-/// Has the main thread run `task` between two instructions, where it holds the GIL and no lock of a native library.
-/// Returns whether it will.
-pub fn run_soon(task: fn(Python) -> Option<()>) -> bool {
-    extern "C" fn run(task: Raw) -> c_int {
-        // SAFETY: the pointer was made from a task below.
-        let task = unsafe { std::mem::transmute::<Raw, fn(Python) -> Option<()>>(task) };
-        record::shield(|| task(Python::assume_held()?));
-        0
-    }
-    let running = Interpreter::get().and_then(Interpreter::thread_state).is_some();
-    // SAFETY: the call needs a running interpreter, but no GIL.
-    running && api().is_some_and(|api| unsafe { (api.Py_AddPendingCall)(run, task as Raw) } == 0)
 }
 
 /// Proof that this thread holds the GIL.
@@ -125,24 +105,9 @@ impl Python {
             self.own(module)
         }
     }
-
-    pub fn import(self, module: &CStr) -> Option<Object> {
-        // SAFETY: the GIL is held.
-        self.own(unsafe { (self.api.PyImport_ImportModule)(module.as_ptr()) })
-    }
-
-    /// A Python callable that runs `function` and returns `None`.
-    pub fn function(self, function: &'static Function) -> Option<Object> {
-        // SAFETY: the GIL is held, and the definition is static.
-        unsafe {
-            let body = self.own((self.api.PyLong_FromVoidPtr)(function.body as Raw))?;
-            self.own((self.api.PyCMethod_New)(function, body.raw(), ptr::null_mut(), ptr::null_mut()))
-        }
-    }
 }
 
 /// A counted reference. It exists only while the GIL is held.
-#[repr(transparent)]
 pub struct Object(NonNull<c_void>);
 
 impl Object {
@@ -193,15 +158,6 @@ impl Object {
         let is_native = is_type && word(class + TYPE_FLAGS) & (MADE_AT_RUN_TIME | IMMUTABLE) != MADE_AT_RUN_TIME;
         (is_native && word(class + TYPE_FINALIZE) == 0).then_some(class)
     }
-
-    pub fn call(&self, arguments: &[&Object]) -> Option<Object> {
-        let python = Python::assume_held()?;
-        let arguments: Vec<Raw> = arguments.iter().map(|argument| argument.raw()).collect();
-        // SAFETY: the GIL is held.
-        python.own(unsafe {
-            (python.api.PyObject_VectorcallDict)(self.raw(), arguments.as_ptr(), arguments.len(), ptr::null_mut())
-        })
-    }
 }
 
 impl Drop for Object {
@@ -209,37 +165,6 @@ impl Drop for Object {
         if let Some(api) = api() {
             // SAFETY: the GIL is held, and the reference is ours.
             unsafe { (api.Py_DecRef)(self.raw()) };
-        }
-    }
-}
-
-type Body = fn(Python, &[Object]) -> Option<()>;
-
-/// A `PyMethodDef`, followed by the Rust function that it stands for.
-#[repr(C)]
-pub struct Function {
-    name: &'static c_char,
-    entry: extern "C" fn(Raw, *const Object, usize) -> Raw,
-    flags: c_int,
-    doc: Option<&'static c_char>,
-    body: Body,
-}
-
-impl Function {
-    pub const fn new(name: &'static CStr, body: Body) -> Self {
-        const METH_FASTCALL: c_int = 0x80;
-        // SAFETY: a C string has at least one character.
-        Self { name: unsafe { &*name.as_ptr() }, entry: Self::enter, flags: METH_FASTCALL, doc: None, body }
-    }
-
-    extern "C" fn enter(body: Raw, arguments: *const Object, count: usize) -> Raw {
-        let Some(python) = Python::assume_held() else { return ptr::null_mut() };
-        // SAFETY: the interpreter holds the GIL, and passes `count` arguments after what `Python::function` bound.
-        unsafe {
-            let body = std::mem::transmute::<Raw, Body>((python.api.PyLong_AsVoidPtr)(body));
-            let arguments = if count == 0 { &[] } else { std::slice::from_raw_parts(arguments, count) };
-            record::shield(|| body(python, arguments));
-            (python.api.Py_BuildValue)(c"".as_ptr())
         }
     }
 }

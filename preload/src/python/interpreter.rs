@@ -3,8 +3,8 @@
 use std::ffi::{CStr, c_char, c_int};
 use std::fmt;
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::{AtomicU64, fence};
 
 use super::code_lives;
 use super::layout::{self, DebugOffsets, Layout, Position};
@@ -42,7 +42,14 @@ impl Interpreter {
     /// The calling thread's `PyThreadState`, unless it has none or shutdown may have freed it.
     #[inline]
     pub fn thread_state(&self) -> Option<usize> {
-        Some((self.this_thread_state)()).filter(|&state| state != 0 && (self.is_finalizing)() == 0)
+        Some((self.this_thread_state)()).filter(|&state| state != 0 && self.is_running())
+    }
+
+    /// Whether shutdown had not begun when this thread's earlier reads were made.
+    #[inline]
+    pub fn is_running(&self) -> bool {
+        fence(Acquire);
+        (self.is_finalizing)() == 0
     }
 }
 

@@ -1,7 +1,6 @@
 //! Reads the calling thread's Python stack, on CPython 3.10 to 3.14.
 //!
 //! A thread's frames change only when that thread runs, and they keep their code alive, so reading them needs no GIL.
-//! The exception is the interpreter's shutdown: see `shutdown`.
 
 pub mod api;
 mod code_lives;
@@ -9,7 +8,6 @@ mod interpreter;
 mod layout;
 mod lines;
 mod memory;
-mod shutdown;
 pub mod slots;
 mod text;
 mod walk;
@@ -33,17 +31,13 @@ pub struct PythonFrame {
 /// The converse does not hold, so a cache keyed by it must be bounded. Only the first call allocates or locks.
 #[inline]
 pub fn fingerprint() -> Option<u64> {
-    let interpreter = Interpreter::get()?;
-    let _reading = shutdown::Reading::begin()?;
-    walk::fingerprint(interpreter)
+    walk::fingerprint(Interpreter::get()?)
 }
 
 /// This thread's stack, innermost frame first, and at most `walk::MAX_DEPTH` frames of it.
 pub fn frames() -> Vec<PythonFrame> {
     let mut frames = Vec::new();
-    if let Some(interpreter) = Interpreter::get()
-        && let Some(_reading) = shutdown::Reading::begin_once()
-    {
+    if let Some(interpreter) = Interpreter::get() {
         walk::visit(interpreter, Trusted, |FrameView { file, function, line }| {
             frames.push(PythonFrame { file: file.to_string(), function: function.to_string(), line });
         });

@@ -62,8 +62,11 @@ fn follow(interpreter: &Interpreter, memory: impl Memory, mut visit: impl FnMut(
     let state = interpreter.thread_state()?;
     // SAFETY: these are this thread's own state and frames, in the layout that was recognised.
     unsafe {
-        let holder = thread.c_frame.map_or(Some(state), |c_frame| memory.pointer(state + c_frame))?;
-        let mut frame = memory.pointer(holder.wrapping_add(thread.current_frame))?;
+        // Shutdown frees a daemon thread's state, perhaps at this moment, but leaves its frames and their code alone.
+        // So a pointer from the state is good if shutdown had still not begun after it was read.
+        let from_state = |address| memory.pointer(address).filter(|_| interpreter.is_running());
+        let holder = thread.c_frame.map_or(Some(state), |c_frame| from_state(state + c_frame))?;
+        let mut frame = from_state(holder.wrapping_add(thread.current_frame))?;
         for _ in 0..MAX_DEPTH {
             let field = |offset| frame.wrapping_add(offset);
             let (position, owner) = match fields.position {

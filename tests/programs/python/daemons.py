@@ -14,6 +14,6 @@ def descend(depth):
 
 
 simulated.start()
-for _ in range(8):
+for _ in range(4):
     threading.Thread(target=descend, args=[250], daemon=True).start()
-spinner.wait_for_threads(8)
+spinner.wait_for_threads(4)

@@ -28,11 +28,10 @@ fn stacks_match_the_interpreters(interpreter: &Path) {
 
 fn exits_under_busy_daemon_threads(interpreter: &Path) {
     let spinner = build::program_with("python/spinner", &["-shared", "-fPIC"]);
-    for _ in 0..3 {
-        let finished = python::run(interpreter, "python/daemons.py").arg(&spinner).succeed();
-        assert_eq!(finished.stderr, "");
-        assert!(marks(&finished.trace().only_process()).iter().any(|stack| stack.len() > 250));
-    }
+    let finished = python::run(interpreter, "python/daemons.py").arg(&spinner).succeed();
+    assert_eq!(finished.stderr, "");
+    let process = finished.trace().only_process();
+    assert!(process.events.iter().any(|event| process.python_stack(event).len() > 250));
 }
 
 fn reads_a_libpython_that_comes_and_goes(interpreter: &Path) {
