@@ -15,7 +15,7 @@ use super::{environment, identity, invocation, masking};
 use crate::python;
 
 /// With more children than this, some are forgotten. Their crashes are still reported, without a starting line.
-const SLOTS: usize = 512;
+const SLOTS: usize = 256;
 const FREE: usize = 0;
 
 static OWN_TABLE: AtomicPtr<Table> = AtomicPtr::new(null_mut());
@@ -67,7 +67,7 @@ pub(super) struct Child {
     pub start_time: u64,
     pub lost_preload: bool,
     /// File, function and line of each frame.
-    stack: Words<{ 16 << 10 }>,
+    stack: Words<{ 32 << 10 }>,
     directory: Words<1024>,
     command: Words<{ invocation::COMMAND_BYTES }>,
 }

@@ -5,6 +5,7 @@
 use std::ffi::{CStr, CString, c_char};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::identity;
 use super::next::Strings;
@@ -15,6 +16,10 @@ const DEFAULT_OUTPUT: &[u8] = b"trace.pb";
 /// torchrun's comes first: under Slurm, one task starts several of its ranks.
 const RANKS: &[&str] =
     &["RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "MV2_COMM_WORLD_RANK", "SLURM_PROCID"];
+
+const NO_RANK: u64 = u64::MAX;
+
+static RANK: AtomicU64 = AtomicU64::new(NO_RANK);
 
 unsafe extern "C" {
     static mut environ: Strings;
@@ -54,7 +59,20 @@ pub fn output_template() -> &'static [u8] {
 }
 
 pub fn rank() -> Option<u32> {
-    RANKS.iter().find_map(|name| text(name)?.parse().ok())
+    RANK.load(Relaxed).try_into().ok()
+}
+
+pub(super) fn temporary_folder() -> Option<&'static str> {
+    static FOLDER: OnceLock<Option<String>> = OnceLock::new();
+    FOLDER.get_or_init(|| text("TMPDIR").filter(|folder| !folder.is_empty()).map(str::to_owned)).as_deref()
+}
+
+/// Our own thread and handlers must not read the environment, which the program may be changing. Only the rank is read
+/// anew each time: workers often set it themselves.
+pub(super) fn read_settings() {
+    let rank = RANKS.iter().find_map(|name| text(name)?.parse::<u32>().ok());
+    RANK.store(rank.map_or(NO_RANK, u64::from), Relaxed);
+    let _ = (run(), output_template(), temporary_folder(), preloaded_name());
 }
 
 /// The name under which `LD_PRELOAD` lists this library, if that is how it was loaded.
@@ -84,9 +102,9 @@ pub(super) fn drops_library(environment: Strings) -> bool {
     preloaded_name().is_some_and(|name| !preloads(environment, name))
 }
 
-/// Reads the settings while that is safe, and passes them on to this process's descendants.
+/// Passes the settings on to this process's descendants.
 pub(super) fn adopt() {
-    preloaded_name();
+    read_settings();
     set(RUN, format!("{:016x}@{}", run().id, run().host).as_bytes());
     set(OUTPUT, output_template());
 }
@@ -129,6 +147,6 @@ fn value<'a>(environment: Strings, name: &str) -> Option<&'a [u8]> {
     strings(environment).find_map(|entry| value_in(entry.to_bytes(), name))
 }
 
-pub(super) fn text(name: &str) -> Option<&'static str> {
+fn text(name: &str) -> Option<&'static str> {
     str::from_utf8(value(current(), name)?).ok()
 }

@@ -39,7 +39,10 @@ unsafe fn replace(
         leave(Cause::Exec);
     });
     let failure = exec();
-    unnoticed(|| children::tell_parent(Child::forget_program));
+    unnoticed(|| {
+        children::tell_parent(Child::forget_program);
+        crate::writer::carry_on();
+    });
     failure
 }
 

@@ -11,13 +11,15 @@ use crate::record;
 
 static PID: AtomicU32 = AtomicU32::new(0);
 static INSTANCE: AtomicU64 = AtomicU64::new(0);
-static START_SECONDS: AtomicU64 = AtomicU64::new(0);
+static START_NANOSECONDS: AtomicU64 = AtomicU64::new(0);
 
-/// A new process: the library was just loaded, or this is a fork's child.
+/// Does nothing unless this is a new process: just started, or a fork's child.
 pub(super) fn begin() {
-    PID.store(std::process::id(), Relaxed);
-    INSTANCE.store(unique_number(), Relaxed);
-    START_SECONDS.store(wall_time().as_secs(), Relaxed);
+    if PID.load(Relaxed) != std::process::id() {
+        INSTANCE.store(unique_number(), Relaxed);
+        let _ = START_NANOSECONDS.compare_exchange(0, wall_time().as_nanos() as u64, Relaxed, Relaxed);
+        PID.store(std::process::id(), Relaxed);
+    }
 }
 
 /// Whether this is a vfork child, which must leave our state alone because it is its parent's.
@@ -34,9 +36,9 @@ pub fn origin() -> Origin {
     Origin { run: environment::run().id, process: INSTANCE.load(Relaxed) }
 }
 
-/// Rounded down, and a little early, since file times lag the clock.
-pub(super) fn start_time() -> SystemTime {
-    SystemTime::UNIX_EPOCH + Duration::from_secs(START_SECONDS.load(Relaxed).saturating_sub(1))
+/// When this program started. A fork does not change it.
+pub fn start_time() -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::from_nanos(START_NANOSECONDS.load(Relaxed))
 }
 
 /// All that can be said without the driver.

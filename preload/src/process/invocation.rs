@@ -2,7 +2,9 @@
 
 use std::fs;
 use std::io::Read;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use graphwatch_protos::compilers::{OUTPUT_OPTIONS, file_in, is_compiler};
 use graphwatch_protos::trace::{Invocation, KeptInput};
@@ -13,6 +15,9 @@ use crate::writer::{TraceFile, may_grow_to};
 pub(super) const COMMAND_BYTES: usize = 16 << 10;
 const KEPT_BYTES: u64 = 64 << 20;
 const KEPT_FILES: usize = 64;
+/// Bounds the disk that a job whose compiler crashes all day can fill.
+const KEPT_CRASHES: u64 = 16;
+const FILE_CLOCK_LAG: Duration = Duration::from_secs(1);
 
 pub fn of_this_process() -> Invocation {
     let mut line = Vec::with_capacity(COMMAND_BYTES);
@@ -51,7 +56,12 @@ pub(super) fn directory(buffer: &mut [u8]) -> &[u8] {
 pub fn keep_inputs(invocation: &mut Invocation, pid: u32, trace: &TraceFile) {
     let Some((program, arguments)) = invocation.command.split_first().filter(|_| trace.is_regular()) else { return };
     let (compiler, child) = (is_compiler(program), pid != std::process::id());
-    let folder = trace.path().with_added_extension(format!("crash-{pid}"));
+    let crashes = trace.folder_for_crashes();
+    let folder = crashes.join(pid.to_string());
+    // Listing a folder needs `malloc`, but its links count its subfolders.
+    if !folder.exists() && fs::metadata(crashes).is_ok_and(|crashes| crashes.nlink() >= KEPT_CRASHES + 2) {
+        return;
+    }
     let mut room = KEPT_BYTES;
     for ((lead, original), before) in arguments.iter().map(|argument| file_in(argument)).zip(&invocation.command) {
         let path = Path::new(&invocation.directory).join(original);
@@ -72,9 +82,9 @@ pub fn keep_inputs(invocation: &mut Invocation, pid: u32, trace: &TraceFile) {
 }
 
 fn is_fresh_temporary(path: &Path, file: &fs::Metadata) -> bool {
-    let folders = ["/tmp", "/var/tmp", "/dev/shm"].into_iter().chain(environment::text("TMPDIR"));
-    folders.filter(|folder| !folder.is_empty()).any(|folder| path.starts_with(folder))
-        && file.modified().is_ok_and(|time| time >= identity::start_time())
+    let mut folders = ["/tmp", "/var/tmp", "/dev/shm"].into_iter().chain(environment::temporary_folder());
+    folders.any(|folder| path.starts_with(folder))
+        && file.modified().is_ok_and(|time| time + FILE_CLOCK_LAG >= identity::start_time())
 }
 
 /// The name is kept where it can be, since compilers go by it.

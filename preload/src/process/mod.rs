@@ -30,6 +30,12 @@ pub fn begin() {
     environment::adopt();
 }
 
+/// Called by the thread that first uses the driver, which another library's constructor may do before [`begin`].
+pub fn before_recording() {
+    identity::begin();
+    environment::read_settings();
+}
+
 pub extern "C" fn before_fork() {
     unnoticed(children::before_fork);
 }
@@ -49,4 +55,16 @@ pub fn unnoticed<T>(work: impl FnOnce() -> T) -> Option<T> {
     // SAFETY: as above.
     unsafe { pthread_setcancelstate(previous, &mut previous) };
     result
+}
+
+/// ThreadSanitizer sees our copies but not our atomics, and would fail the program for races that are not there.
+#[unsafe(no_mangle)]
+extern "C" fn __tsan_default_suppressions() -> *const std::ffi::c_char {
+    c"race:libgraphwatch.so".as_ptr()
+}
+
+/// AddressSanitizer refuses to start behind any preload unless told otherwise. It need not: we leave `malloc` alone.
+#[unsafe(no_mangle)]
+extern "C" fn __asan_default_options() -> *const std::ffi::c_char {
+    c"verify_asan_link_order=0".as_ptr()
 }

@@ -3,7 +3,6 @@
 //! A cancelled thread unwinds through the hooks, so they hold nothing to drop.
 
 use std::ffi::c_int;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use graphwatch_protos::trace::{ChildEnd, ChildStart, Event, Frame, aside::Kind, event};
 use libc::{pid_t, rusage, siginfo_t};
@@ -13,9 +12,6 @@ use super::{aside, invocation, next, unnoticed};
 use crate::crash::FAULT_SIGNALS;
 use crate::record::{self, Stacks, intern};
 use crate::writer::{self, TraceFile};
-
-/// Bounds the disk that a program whose children crash all day can fill.
-const MOST_KEPT_CRASHES: usize = 8;
 
 /// `status` is as `waitpid` gives it.
 pub(super) fn reaped(key: Key, status: c_int) {
@@ -77,12 +73,9 @@ fn end_of(key: Key, child: Option<&Child>) -> ChildEnd {
 }
 
 fn write_crash(key: Key, signal: c_int, child: Option<&Child>) {
-    static CRASHES: AtomicUsize = AtomicUsize::new(0);
     let Ok(trace) = TraceFile::open() else { return };
     let mut end = ChildEnd { signal, ..end_of(key, child) };
-    if let Some(invocation) = &mut end.invocation
-        && CRASHES.fetch_add(1, Relaxed) < MOST_KEPT_CRASHES
-    {
+    if let Some(invocation) = &mut end.invocation {
         invocation::keep_inputs(invocation, key.pid(), &trace);
     }
     aside::write(trace, record::now(), Kind::ChildEnd(end));

@@ -41,6 +41,7 @@ struct Writer {
     chunks: Mutex<Option<Box<Chunks>>>,
     has_thread: AtomicBool,
     exiting: AtomicBool,
+    ticking: AtomicBool,
     /// Changes whenever the thread should wake.
     alarm: AtomicU32,
     flushes_asked: AtomicU32,
@@ -54,6 +55,7 @@ fn writer() -> &'static Writer {
         chunks: Mutex::new(None),
         has_thread: AtomicBool::new(false),
         exiting: AtomicBool::new(false),
+        ticking: AtomicBool::new(true),
         alarm: AtomicU32::new(0),
         flushes_asked: AtomicU32::new(0),
         flushes_done: AtomicU32::new(0),
@@ -68,6 +70,7 @@ pub fn start() -> bool {
     if writer.has_thread.load(Ordering::Relaxed) || writer.has_thread.swap(true, Ordering::AcqRel) {
         return false;
     }
+    crate::process::before_recording();
     let spawned = wait::with_signals_blocked(|| {
         std::thread::Builder::new().name("graphwatch".into()).spawn(|| record::shield(|| writer.run()))
     });
@@ -99,16 +102,25 @@ pub fn flush() {
 /// Marks the end of this process's trace, if it has one, and flushes. Async-signal-safe.
 pub fn finish(cause: Cause) {
     if has_trace() && !in_borrowed_memory() {
+        // From now on only `flush` writes, so that the end of the process cannot cut a write in two.
+        writer().ticking.store(false, Ordering::Release);
         let end = Kind::ProcessEnd(ProcessEnd { cause: cause.into() });
         record::enter_from_signal(|thread| thread.record(end, Stacks::None));
         flush();
     }
 }
 
-/// From now on only [`flush`] writes, so that the end of the process cannot cut a write in two.
+/// The process is exiting in good order, so a flush may compress and may take its time.
 pub fn begin_exit() {
     if let Some(writer) = WRITER.get() {
         writer.exiting.store(true, Ordering::Release);
+    }
+}
+
+/// Undoes [`finish`] after an `exec` that failed.
+pub fn carry_on() {
+    if let Some(writer) = WRITER.get().filter(|_| !in_borrowed_memory()) {
+        writer.ticking.store(true, Ordering::Release);
     }
 }
 
@@ -135,7 +147,7 @@ impl Writer {
                 }
                 self.flushes_done.store(asked, Ordering::Release);
                 wait::wake_all(&self.flushes_done);
-            } else if !self.exiting.load(Ordering::Acquire) {
+            } else if self.ticking.load(Ordering::Acquire) {
                 record::contain(callouts::writer_tick);
                 self.write(Urgency::Tick);
             }

@@ -198,6 +198,12 @@ static void killed_at_work(void) {
   raise(SIGKILL);
 }
 
+static void failed_exec(void) {
+  execl("/", "a folder", NULL);
+  fill(5);
+  waits();
+}
+
 static void stuck_after_replays(void) {
   CUstream stream = new_stream();
   CHECK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
@@ -219,6 +225,7 @@ int main(int argc, char **argv) {
       SCENARIO(device_pointer), SCENARIO(freed_pinned_memory), SCENARIO(normal_exit), SCENARIO(immediate_exit),
       SCENARIO(quick), SCENARIO(replaced), SCENARIO(waits), SCENARIO(stuck_after_replays),
       SCENARIO(fault_while_blocked), SCENARIO(watched_by_a_debugger), SCENARIO(waits_quietly), SCENARIO(killed_at_work),
+      SCENARIO(failed_exec),
   };
   if (argc == 5 && !strcmp(argv[1], "--compile")) return compile(argv[2], argv[4]);
   if (argc > 2) fill(atoi(argv[2]));

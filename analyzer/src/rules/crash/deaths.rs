@@ -40,7 +40,10 @@ impl<'a> Sighting<'a> {
         let parent = [process.info.parent_pid];
         let ancestors = process.endings.crash.as_ref().map_or(&parent[..], |(_, crash)| &crash.ancestors);
         match self.end.pid {
-            0 => ancestors.iter().position(|&pid| pid == self.parent.info.pid),
+            // A debugger also waits for each thread, by an id that it did not start.
+            child if child == 0 || self.end.start_time == 0 && child != process.info.pid => {
+                ancestors.iter().position(|&pid| pid == self.parent.info.pid)
+            }
             child => std::iter::once(&process.info.pid).chain(ancestors).position(|&pid| pid == child),
         }
     }

@@ -112,7 +112,7 @@ impl TraceFile {
         Ok(match trace.owner() {
             None if trace.is_new() => Claim::Ours(trace),
             Some(run) if run == process::run().id => Claim::Ours(trace),
-            Some(run) if trace.try_lock(ALIVE_BYTE, libc::F_WRLCK) => {
+            Some(run) if trace.is_from_earlier_run() => {
                 Self::retire(path, run).map_or(Claim::Taken, |()| Claim::Changed)
             }
             _ => Claim::Taken,
@@ -154,14 +154,20 @@ impl TraceFile {
         fs::rename(path, retired)
     }
 
+    /// One that was written to after this program began belongs to a sibling, such as another task of one `srun`.
+    fn is_from_earlier_run(&self) -> bool {
+        self.file.metadata().and_then(|file| file.modified()).is_ok_and(|time| time < process::identity::start_time())
+            && self.try_lock(ALIVE_BYTE, libc::F_WRLCK)
+    }
+
     fn owner(&self) -> Option<u64> {
         let mut header = [0; HEADER_BYTES];
         self.file.read_exact_at(&mut header, 0).ok()?;
         Some(Header::parse(&header).ok()?.origin.run)
     }
 
-    /// False only when someone else holds the lock. Without locks the newest run takes the name, which loses nothing:
-    /// the other finds its file under the new one.
+    /// False only when someone else holds the lock. Without locks an idle run may lose its name, but nothing else:
+    /// it finds its file under the new one.
     fn try_lock(&self, byte: i64, kind: libc::c_int) -> bool {
         let range = libc::flock { l_type: kind as _, l_whence: libc::SEEK_SET as _, l_start: byte, l_len: 1, l_pid: 0 };
         // SAFETY: our descriptor, and a valid record.
@@ -171,6 +177,11 @@ impl TraceFile {
 
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// Where files that go with this run's crashes are kept.
+    pub fn folder_for_crashes(&self) -> PathBuf {
+        names::crashes(&self.path, process::run().id)
     }
 
     /// Not a device or a pipe.

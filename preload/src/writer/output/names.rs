@@ -25,6 +25,10 @@ pub(super) fn retired(path: &Path, run: u64) -> PathBuf {
     tagged(path, &format!("old-{}", short(run)))
 }
 
+pub(super) fn crashes(path: &Path, run: u64) -> PathBuf {
+    path.with_extension(format!("crashes-{}", short(run)))
+}
+
 fn short(run: u64) -> String {
     format!("{:08x}", (run >> 32) as u32 ^ run as u32)
 }

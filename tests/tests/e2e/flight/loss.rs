@@ -53,6 +53,16 @@ fn events_reach_the_file_while_the_program_idles_and_survive_a_kill() {
 }
 
 #[test]
+fn recording_goes_on_after_a_failed_exec() {
+    let running = dying("failed_exec", 10).spawn();
+    wait_for_trace(&running, "the later calls are written", |trace| {
+        trace.processes.iter().any(|it| super::counted_calls(it) == 15)
+    });
+    running.signal(libc::SIGKILL);
+    assert_eq!(running.finish().analyze().json["coverage"]["complete"], false);
+}
+
+#[test]
 fn a_hung_job_shows_each_ranks_call_and_replays() {
     let script = r#"RANK=0 REPLAYS=12 "$0" stuck_after_replays 1 & RANK=1 REPLAYS=9 "$0" stuck_after_replays 1; wait"#;
     let running = Run::new("sh").args(["-c", script]).arg(program("dying")).spawn();
