@@ -57,12 +57,6 @@ pub fn unnoticed<T>(work: impl FnOnce() -> T) -> Option<T> {
     result
 }
 
-/// ThreadSanitizer sees our copies but not our atomics, and would fail the program for races that are not there.
-#[unsafe(no_mangle)]
-extern "C" fn __tsan_default_suppressions() -> *const std::ffi::c_char {
-    c"race:libgraphwatch.so".as_ptr()
-}
-
 /// AddressSanitizer refuses to start behind any preload unless told otherwise. It need not: we leave `malloc` alone.
 #[unsafe(no_mangle)]
 extern "C" fn __asan_default_options() -> *const std::ffi::c_char {
