@@ -11,8 +11,14 @@ pub const GPU_MODES: [&str; 3] = ["off", "graphs", "kernels"];
 
 const PREFIX: &str = "GRAPHWATCH_";
 /// Each name with the values that it takes; none listed means any.
-const SETTINGS: &[(&str, &[&str])] =
-    &[(OUTPUT, &[]), (GPU, &GPU_MODES), ("GRAPHWATCH_CUPTI", &[]), ("GRAPHWATCH_ADAPTERS", &["on", "off"]), (RUN, &[])];
+const SETTINGS: &[(&str, &[&str])] = &[
+    (OUTPUT, &[]),
+    (GPU, &GPU_MODES),
+    ("GRAPHWATCH_CUPTI", &[]),
+    ("GRAPHWATCH_ADAPTERS", &["on", "off"]),
+    ("GRAPHWATCH_MAX_SIZE", &[]),
+    (RUN, &[]),
+];
 
 #[derive(Default)]
 pub struct Settings {
@@ -53,4 +59,29 @@ fn checked(name: &str, value: OsString) -> Result<(&'static str, OsString), Stri
         return Ok((name, value));
     }
     Ok((name, suggest::resolve(&format!("{name} value"), &value.to_string_lossy(), choices)?.into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+    use std::path::Path;
+
+    use super::*;
+
+    fn names_under(path: &Path) -> BTreeSet<String> {
+        if let Ok(entries) = path.read_dir() {
+            return entries.flat_map(|entry| names_under(&entry.unwrap().path())).collect();
+        }
+        let text = std::fs::read_to_string(path).unwrap();
+        let words = text.split(|character: char| !character.is_ascii_uppercase() && character != '_');
+        words.filter(|word| word.starts_with(PREFIX) && *word != PREFIX).map(String::from).collect()
+    }
+
+    #[test]
+    fn the_library_the_manual_and_this_table_know_the_same_settings() {
+        let listed: BTreeSet<_> = SETTINGS.iter().map(|(name, _)| name.to_string()).collect();
+        for place in ["../preload/src", "../docs/settings.md"] {
+            assert_eq!(names_under(&Path::new(env!("CARGO_MANIFEST_DIR")).join(place)), listed, "{place}");
+        }
+    }
 }
