@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::fs::{self, DirBuilder};
 use std::io::{self, Write};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -89,6 +89,8 @@ fn unpack_into(home: &Path, library: &[u8]) -> io::Result<PathBuf> {
         DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
         let mut partial = tempfile::NamedTempFile::new_in(&folder)?;
         partial.write_all(library)?;
+        // The folder keeps it private; a copy made from it, into a container say, must load for any user.
+        partial.as_file().set_permissions(fs::Permissions::from_mode(0o755))?;
         partial.persist(&path)?;
     }
     Ok(path)
@@ -96,8 +98,6 @@ fn unpack_into(home: &Path, library: &[u8]) -> io::Result<PathBuf> {
 
 #[cfg(test)]
 mod tests {
-    use std::os::unix::fs::PermissionsExt;
-
     use super::*;
 
     #[test]

@@ -14,6 +14,7 @@ use std::path::{Path, PathBuf};
 
 use graphwatch_protos::frame::{HEADER_BYTES, Header, Origin};
 use graphwatch_protos::trace::Chunk;
+use rustc_hash::FxHashSet;
 
 use copies::Copies;
 use frames::Frames;
@@ -49,6 +50,8 @@ impl Traces {
                 sources.push(source);
             }
         }
+        let mut named = FxHashSet::default();
+        sources.retain(|source| named.insert(source.name.clone()));
         Ok(Self { earlier_runs, ..Self::in_time_order(sources)? })
     }
 

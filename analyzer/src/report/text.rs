@@ -1,6 +1,7 @@
 //! The report as a compiler would print it.
 
 use std::fmt::{self, Display, Formatter};
+use std::path::Path;
 
 use anstyle::{AnsiColor, Style};
 use rustc_hash::FxHashMap;
@@ -76,9 +77,9 @@ impl Report {
     fn write_finding(&self, f: &mut Formatter, finding: &ShownFinding) -> fmt::Result {
         let heading = format!("{}[{}]", severity_name(finding.severity), finding.rule);
         writeln!(f, "\n{}: {}", paint(severity_style(finding.severity), &heading), paint(STRONG, &finding.message))?;
-        let mut shown_callers = Vec::new();
+        let mut callers_above = Vec::new();
         for site in &finding.sites {
-            write_site(f, site, &mut shown_callers)?;
+            write_site(f, site, &mut callers_above)?;
         }
         let notes = finding.notes.iter().cloned().chain(self.occurrences(finding));
         let help = Some(finding.help.clone()).filter(|help| !help.is_empty());
@@ -101,7 +102,12 @@ impl Report {
     }
 
     fn why_command(&self, address: &str) -> String {
-        let trace = if let [only] = &self.summary.traces[..] { only } else { "TRACE" };
+        let folder = |path| Path::new(path).parent().and_then(Path::to_str).filter(|name| !name.is_empty());
+        let trace = match &self.summary.traces[..] {
+            [only] => only,
+            [first, rest @ ..] if rest.iter().all(|path| folder(path) == folder(first)) => folder(first).unwrap_or("."),
+            _ => "TRACE",
+        };
         shell_command(["graphwatch", "why", trace, address])
     }
 
@@ -139,8 +145,8 @@ impl Report {
     }
 }
 
-/// Callers that an earlier site has shown are not repeated.
-fn write_site(f: &mut Formatter, site: &ShownSite, shown_callers: &mut Vec<Vec<String>>) -> fmt::Result {
+/// The outer callers that this site shares with the one above are not repeated.
+fn write_site(f: &mut Formatter, site: &ShownSite, callers_above: &mut Vec<String>) -> fmt::Result {
     let arrow = paint(MARGIN, "-->");
     let frames = site.stack.telling();
     let Some((location, callers)) = frames.split_first() else {
@@ -152,15 +158,14 @@ fn write_site(f: &mut Formatter, site: &ShownSite, shown_callers: &mut Vec<Vec<S
     }
     let mut callers: Vec<_> = callers.iter().map(|frame| describe(frame)).collect();
     callers.dedup();
-    if shown_callers.contains(&callers) {
-        return Ok(());
-    }
+    let shared = callers.iter().rev().zip(callers_above.iter().rev()).take_while(|(ours, above)| ours == above).count();
+    callers_above.clone_from(&callers);
+    callers.truncate(callers.len() - shared);
     let most = if location.file.is_some() { MOST_CALLERS } else { MOST_BARE_CALLERS };
     let more = callers.len().checked_sub(most + 1).map(|more| counted(more as u64 + 1, "more frame"));
     for caller in callers.iter().take(most).chain(&more) {
         writeln!(f, "      {}", paint(FAINT, &format!("from {caller}")))?;
     }
-    shown_callers.push(callers);
     Ok(())
 }
 

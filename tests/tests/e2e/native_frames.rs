@@ -17,7 +17,10 @@ fn copy(from: &Path, to: &Path) {
 
 #[test]
 fn an_inlined_function_is_blamed_with_its_caller() {
-    let report = Run::new(build::program_with("reporting", &["-O2"])).arg("broken").succeed().analyze();
+    // A fresh copy, since source is quoted only if it is no newer than the binary, and builds are cached.
+    let folder = tempfile::tempdir().unwrap();
+    copy(&build::program_with("reporting", &["-O2"]), folder.path());
+    let report = Run::new(folder.path().join("reporting")).arg("broken").succeed().analyze();
     assert_eq!(location(&report)["function"], "wait_for");
     assert_eq!(location(&report)["source"], "cuStreamSynchronize(stream);  // <- sync");
     assert!(report.only("capture-unsafe-call").blames("// <- caller"));
