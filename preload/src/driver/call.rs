@@ -19,7 +19,7 @@ pub struct Call<'a> {
 /// A call that has returned, while it is being described.
 pub struct Done<'a> {
     pub thread: &'a mut Thread,
-    pub event: Event,
+    pub event: &'a mut Event,
     /// Further parts of a batch.
     further: Vec<Kind>,
     skipped: bool,
@@ -92,8 +92,8 @@ impl<'a> Call<'a> {
         if self.capturable && record::enter(|_| captures::active_on(self.stream)).flatten().is_some() {
             return self.record(|_| kind.clone());
         }
-        let Some((mut event, landing)) = self.begin() else { return (self.real)() };
-        event.kind = Some(kind);
+        let mut event = Event { kind: Some(kind), ..Event::default() };
+        let Some(landing) = self.begin(&mut event) else { return (self.real)() };
         let outcome = record::enter(|thread| {
             event.context = thread.driver.context.id();
             thread.push_ahead(event.clone())
@@ -119,21 +119,22 @@ impl<'a> Call<'a> {
     /// `None` for a call that is not to be recorded. One that is made inside another is the same call passing through
     /// a second preload, or a tool's own.
     #[inline]
-    fn begin(&self) -> Option<(Event, Landing)> {
+    fn begin(&self, event: &mut Event) -> Option<Landing> {
         init::driver_used();
         record::enter(|thread| {
             let in_flight = thread.in_flight();
             (!in_flight.is_active()).then(|| {
-                let mut event = thread.event(self.stacks);
+                thread.stamp(event, self.stacks);
                 (event.api, event.stream) = (self.hook.text(), self.stream);
-                in_flight.begin(&event);
-                (event, Landing(in_flight))
+                in_flight.begin(event);
+                Landing(in_flight)
             })
         })?
     }
 
     fn record_dyn(&self, describe: &dyn Fn(&mut Done) -> Option<Kind>) -> CuResult {
-        let Some((mut event, landing)) = self.begin() else { return (self.real)() };
+        let event = &mut Event::default();
+        let Some(landing) = self.begin(event) else { return (self.real)() };
         let result = (self.real)();
         drop(landing);
         if result == NOT_READY {
@@ -142,11 +143,10 @@ impl<'a> Call<'a> {
         (event.duration, event.result) = (now() - event.start_delta as u64, result);
         record::enter(|thread| {
             event.context = thread.driver.context.id();
-            thread.driver.payload.clear();
             let mut done = Done { thread, event, further: Vec::new(), skipped: false };
             done.event.kind = describe(&mut done);
             if self.capturable && done.succeeded() {
-                done.event.node = captures::node_made_by(&done.event);
+                done.event.node = captures::node_made_by(done.event);
             }
             done.push();
         });
@@ -185,19 +185,18 @@ impl Done<'_> {
 
     #[inline]
     fn push(self) {
-        let Self { thread, mut event, further, skipped } = self;
+        let Self { thread, event, further, skipped } = self;
         if skipped {
             return;
         }
         if event.result != SUCCESS {
-            thread.add_rare_details(&mut event);
+            thread.add_rare_details(event);
         }
-        let template = (!further.is_empty()).then(|| Event { continued: true, duration: 0, ..event.clone() });
-        let payload = std::mem::take(&mut thread.driver.payload);
-        thread.push_with_payload(event, &payload);
-        thread.driver.payload = payload;
-        if let Some(template) = template {
-            further.into_iter().for_each(|kind| thread.push(Event { kind: Some(kind), ..template.clone() }));
+        if further.is_empty() {
+            return thread.push_from(event);
         }
+        thread.push(event.clone());
+        (event.continued, event.duration) = (true, 0);
+        further.into_iter().for_each(|kind| thread.push(Event { kind: Some(kind), ..event.clone() }));
     }
 }

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::abi::{CuResult, INVALID_VALUE, KernelArguments, KernelParams, SUCCESS};
 use super::call::Done;
-use super::{ThreadCache, library};
+use super::library;
 use crate::record::channel::MAX_PAYLOAD_BYTES;
 use crate::record::intern::{self, Kernel, ParameterSlot};
 use crate::writer::LaunchHeader;
@@ -105,8 +105,8 @@ impl Done<'_> {
     /// Describes a launch or a kernel node. The arguments are read only if the driver has accepted them.
     #[inline]
     pub fn launch(&mut self, params: &KernelParams) -> Kind {
-        let ThreadCache { kernels, payload, .. } = &mut self.thread.driver;
-        let layout = kernels.get(params.function, self.event.result);
+        let payload = &mut self.thread.payload;
+        let layout = self.thread.driver.kernels.get(params.function, self.event.result);
         payload.extend(LaunchHeader { kernel: layout.kernel, grid: params.grid, block: params.block }.to_bytes());
         if self.event.result == SUCCESS {
             // SAFETY: the driver has just read the same arguments by the same layout.

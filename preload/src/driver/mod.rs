@@ -22,8 +22,6 @@ pub use library::{address, bind, hook_for, is_hooked};
 pub struct ThreadCache {
     context: contexts::Current,
     kernels: kernels::Layouts,
-    /// The arguments of the launch that is being recorded.
-    payload: Vec<u8>,
 }
 
 /// Another thread of the parent may have held these locks.

@@ -25,23 +25,23 @@ thread_local! {
 /// that the recorder's own calls reach pass straight through.
 #[inline]
 pub fn enter<R>(body: impl FnOnce(&mut Thread) -> R) -> Option<R> {
-    LOCAL.with(|local| {
-        if local.inside.replace(true) {
-            return None;
+    // SAFETY: the locals last as long as the thread. Running `body` inside `with` would keep it from being inlined.
+    let local = unsafe { &*LOCAL.with(ptr::from_ref) };
+    if local.inside.replace(true) {
+        return None;
+    }
+    // A signal handler that reaches a hook must see the flag before any other change.
+    compiler_fence(Ordering::SeqCst);
+    let result = contain(|| {
+        if local.thread.get().is_null() {
+            local.thread.set(new_thread());
         }
-        // A signal handler that reaches a hook must see the flag before any other change.
-        compiler_fence(Ordering::SeqCst);
-        let result = contain(|| {
-            if local.thread.get().is_null() {
-                local.thread.set(new_thread());
-            }
-            // SAFETY: the state is this thread's own, and `inside` keeps the borrow unique.
-            body(unsafe { &mut *local.thread.get() })
-        });
-        compiler_fence(Ordering::SeqCst);
-        local.inside.set(false);
-        result
-    })
+        // SAFETY: the state is this thread's own, and `inside` keeps the borrow unique.
+        body(unsafe { &mut *local.thread.get() })
+    });
+    compiler_fence(Ordering::SeqCst);
+    local.inside.set(false);
+    result
 }
 
 /// As [`enter`], but on fresh state, so that it works when the signal interrupted the recorder itself.

@@ -31,6 +31,8 @@ pub struct Thread {
     producer: Producer,
     python_stacks: PythonStacks,
     native_stacks: NativeStacks,
+    /// Goes with the next event: a launch's arguments, for the writer to digest.
+    pub payload: Vec<u8>,
     pub driver: crate::driver::ThreadCache,
     /// The process may end at any moment, so each event is written at once.
     pub write_through: bool,
@@ -44,20 +46,29 @@ impl Thread {
             producer: Producer::claim(),
             python_stacks: PythonStacks::default(),
             native_stacks: NativeStacks::default(),
+            payload: Vec::new(),
             driver: Default::default(),
             write_through: false,
         }
     }
 
+    #[inline]
     pub fn record(&mut self, kind: Kind, stacks: Stacks) {
-        let event = Event { kind: Some(kind), ..self.event(stacks) };
-        self.push(event);
+        let mut event = Event { kind: Some(kind), ..Event::default() };
+        self.stamp(&mut event, stacks);
+        self.push_from(&mut event);
     }
 
     /// An event of this thread that starts now. Until it is written, `start_delta` holds the time itself.
-    #[inline]
     pub fn event(&mut self, stacks: Stacks) -> Event {
-        let mut event = Event { thread: self.id, ..Event::default() };
+        let mut event = Event::default();
+        self.stamp(&mut event, stacks);
+        event
+    }
+
+    /// As [`Self::event`], in place: moving events about is a large part of what a frequent call costs.
+    pub fn stamp(&mut self, event: &mut Event, stacks: Stacks) {
+        event.thread = self.id;
         if stacks != Stacks::None {
             event.python_stack = self.python_stack();
             if event.python_stack != 0
@@ -67,12 +78,11 @@ impl Thread {
             }
         }
         if stacks == Stacks::Native {
-            self.add_rare_details(&mut event);
+            self.add_rare_details(event);
         } else if stacks == Stacks::Usual && event.python_stack == 0 && is_native_program() {
             event.native_stack = self.native_stack();
         }
         event.start_delta = now() as i64;
-        event
     }
 
     /// Adds what is too slow to find out for every event.
@@ -94,32 +104,28 @@ impl Thread {
     }
 
     /// Gives the event its place in the process's sequence.
-    #[inline]
-    pub fn push(&mut self, event: Event) {
-        self.send(event, None, &[]);
+    pub fn push(&mut self, mut event: Event) {
+        self.push_from(&mut event);
     }
 
-    /// Pushes a launch, with arguments for the writer to digest.
-    #[inline]
-    pub fn push_with_payload(&mut self, event: Event, payload: &[u8]) {
-        self.send(event, None, payload);
+    /// As [`Self::push`], leaving an empty event behind.
+    pub fn push_from(&mut self, event: &mut Event) {
+        self.send(event, None);
+        self.completed();
     }
 
     /// Pushes a call that has yet to be made. The writer waits a while for its outcome.
-    pub fn push_ahead(&mut self, event: Event) -> Arc<Outcome> {
+    pub fn push_ahead(&mut self, mut event: Event) -> Arc<Outcome> {
         let outcome = Arc::new(Outcome::pending());
-        self.send(event, Some(outcome.clone()), &[]);
+        self.send(&mut event, Some(outcome.clone()));
         outcome
     }
 
     #[inline]
-    fn send(&mut self, event: Event, outcome: Option<Arc<Outcome>>, payload: &[u8]) {
+    fn send(&mut self, event: &mut Event, outcome: Option<Arc<Outcome>>) {
         let thread_name = if event.thread == self.id { self.name } else { 0 };
-        let complete = outcome.is_none();
-        self.producer.send(Record { event, thread_name, outcome }, payload);
-        if complete {
-            self.completed();
-        }
+        self.producer.send(|| Record { event: std::mem::take(event), thread_name, outcome }, &self.payload);
+        self.payload.clear();
     }
 
     /// To be called when an outcome has been settled.

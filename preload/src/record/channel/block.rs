@@ -70,13 +70,13 @@ impl Writer {
         *self = Self { block: empty, used: 0 };
     }
 
-    #[inline]
-    pub fn append(&mut self, sequence: u64, record: Record, payload: &[u8]) {
+    #[inline(always)]
+    pub fn append(&mut self, sequence: u64, record: impl FnOnce() -> Record, payload: &[u8]) {
         assert!(self.has_room(payload.len()));
         let header = self.block.header_at(self.used);
         // SAFETY: the entry is aligned and fits in the unpublished part of the block, which is the writer's.
         unsafe {
-            header.write(Header { sequence, payload_bytes: payload.len(), record });
+            header.write(Header { sequence, payload_bytes: payload.len(), record: record() });
             ptr::copy_nonoverlapping(payload.as_ptr(), header.add(1).cast(), payload.len());
         }
         self.used += entry_bytes(payload.len());

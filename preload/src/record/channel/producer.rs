@@ -37,8 +37,9 @@ impl Producer {
         &self.lane.in_flight
     }
 
-    #[inline]
-    pub fn send(&mut self, record: Record, payload: &[u8]) {
+    /// `record` is built straight into its block.
+    #[inline(always)]
+    pub fn send(&mut self, record: impl FnOnce() -> Record, payload: &[u8]) {
         let Some(writer) = &mut self.writer else { return };
         if !writer.has_room(payload.len()) {
             let Some(block) = self.channel.empty_block() else {
