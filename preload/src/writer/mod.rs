@@ -33,6 +33,8 @@ const TICK: Duration = Duration::from_millis(40);
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 /// Long enough to write a full channel to a slow disk.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Stated, or `RUST_MIN_STACK` in the program's environment would decide.
+const STACK_BYTES: usize = 2 << 20;
 
 static WRITER: PerProcess<Writer> = PerProcess::new();
 
@@ -63,22 +65,13 @@ fn writer() -> &'static Writer {
     })
 }
 
-/// Starts the writer thread. True for the one call in a process that does.
-#[inline]
-pub fn start() -> bool {
+/// Starts the writer thread, once in a process.
+pub fn start() {
     let writer = writer();
-    if writer.has_thread.load(Ordering::Relaxed) || writer.has_thread.swap(true, Ordering::AcqRel) {
-        return false;
-    }
     crate::process::before_recording();
-    let spawned = wait::with_signals_blocked(|| {
-        std::thread::Builder::new().name("graphwatch".into()).spawn(|| record::shield(|| writer.run()))
-    });
-    if let Err(error) = spawned {
-        writer.has_thread.store(false, Ordering::Release);
-        panic!("cannot start the writer thread: {error}");
-    }
-    true
+    let thread = std::thread::Builder::new().name("graphwatch".into()).stack_size(STACK_BYTES);
+    wait::with_signals_blocked(|| thread.spawn(|| record::shield(|| writer.run()))).expect("a writer thread");
+    writer.has_thread.store(true, Ordering::Release);
 }
 
 /// Whether this process has used the driver or has flushed.

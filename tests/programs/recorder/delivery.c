@@ -2,7 +2,6 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <sched.h>
 #include <sim.h>
 #include <stdatomic.h>
 #include <sys/stat.h>
@@ -23,9 +22,9 @@ ssize_t write(int descriptor, const void *bytes, size_t count) {
   return -1;
 }
 
-int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*run)(void *), void *argument) {
-  __typeof__(pthread_create) *real = dlsym(RTLD_NEXT, "pthread_create");
-  return out_of_threads ? EAGAIN : real(thread, attributes, run, argument);
+int pthread_attr_init(pthread_attr_t *attributes) {
+  __typeof__(pthread_attr_init) *real = dlsym(RTLD_NEXT, "pthread_attr_init");
+  return out_of_threads ? ENOMEM : real(attributes);
 }
 
 static void launch_many(int count) {
@@ -85,11 +84,16 @@ static void no_writer_thread(void) {
   EXPECT(77, errno);
 }
 
+static void close_all(void) {
+  for (int descriptor = 3; descriptor < 1024; descriptor++) close(descriptor);
+}
+
 static void closes_descriptors(void) {
+  close_all();
   start_cuda();
   struct stat file;
-  while (stat("trace.pb", &file) || !file.st_size) usleep(1000);
-  for (int descriptor = 3; descriptor < 1024; descriptor++) close(descriptor);
+  while (stat("trace.pb", &file) || !file.st_size || fcntl(3, F_GETFD) != -1) usleep(1000);
+  close_all();
   for (int descriptor = 3; descriptor < 64; descriptor++) open("mine", O_WRONLY | O_CREAT, 0600);
   CHECK(mkdir("elsewhere", 0700) || chdir("elsewhere"));
   launch_many(10);
