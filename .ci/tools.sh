@@ -38,3 +38,7 @@ export TEST_PYTHONS
 # Perfetto's own trace processor.
 venv perfetto tests/perfetto/requirements.txt
 export TEST_PERFETTO_PYTHON=$tools/perfetto/bin/python3
+
+# A release of NVIDIA's tile compiler that crashes on a known kernel.
+venv cutile tests/programs/flight/cutile/requirements.txt
+export TEST_CUTILE_PYTHON=$tools/cutile/bin/python3

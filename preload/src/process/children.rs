@@ -206,10 +206,13 @@ pub(super) fn in_fork_child() {
     }
 }
 
-/// This thread starts a child that libc runs `program` in.
-pub(super) fn note(key: Key, program: Program) {
+/// This thread has had libc start `program`, which may be dead already.
+pub(super) fn note(key: Key, start_time: u64, program: Program) {
     if let Some(table) = Table::own() {
-        table.with(table.claim(key), |child| child.set_program(program));
+        table.with(table.claim(key), |child| {
+ child.start_time = start_time;
+ child.set_program(program);
+});
     }
 }
 

@@ -9,10 +9,11 @@ use libc::{FILE, pid_t, posix_spawn_file_actions_t, posix_spawnattr_t};
 use super::children::{self, Key, Program};
 use super::next::{self, Strings};
 use super::{aside, environment, masking, unnoticed, wait};
+use crate::record::now;
 
-fn started(key: Key, program: Program) {
+fn started(key: Key, time: u64, program: Program) {
     unnoticed(|| {
-        children::note(key, program);
+        children::note(key, time, program);
         if environment::drops_library(program.environment) {
             aside::write_lost_preload(key.pid(), masking::mask(program.command()));
         }
@@ -30,14 +31,14 @@ macro_rules! spawn_hooks {
             arguments: Strings,
             environment: Strings,
         ) -> c_int {
-            let mut unwanted = 0;
+            let (time, mut unwanted) = (now(), 0);
             let pid = if pid.is_null() { &raw mut unwanted } else { pid };
             // SAFETY: the caller's arguments, which a successful call has shown to be valid.
             unsafe {
                 let error = next::$name()(pid, path, actions, attributes, arguments, environment);
                 if error == 0 {
                     let path = environment::string(path).unwrap_or_default().to_bytes();
-                    started(Key::Pid(*pid as u32), Program { path, arguments, environment });
+                    started(Key::Pid(*pid as u32), time, Program { path, arguments, environment });
                 }
                 error
             }
@@ -47,16 +48,16 @@ macro_rules! spawn_hooks {
 
 spawn_hooks!(posix_spawn, posix_spawnp);
 
-fn started_shell(key: Key, line: *const c_char) {
+fn started_shell(key: Key, time: u64, line: *const c_char) {
     let arguments = [c"sh".as_ptr(), c"-c".as_ptr(), line, std::ptr::null()];
-    started(key, Program { path: b"/bin/sh", arguments: arguments.as_ptr(), environment: environment::current() });
+    started(key, time, Program { path: b"/bin/sh", arguments: arguments.as_ptr(), environment: environment::current() });
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn system(line: *const c_char) -> c_int {
     let key = Key::Shell((&raw const line).addr());
     if !line.is_null() {
-        started_shell(key, line);
+        started_shell(key, now(), line);
     }
     // SAFETY: the caller's argument.
     let status = unsafe { next::system()(line) };
@@ -68,10 +69,11 @@ unsafe extern "C-unwind" fn system(line: *const c_char) -> c_int {
 
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn popen(line: *const c_char, mode: *const c_char) -> *mut FILE {
+    let time = now();
     // SAFETY: the caller's arguments.
     let stream = unsafe { next::popen()(line, mode) };
     if !stream.is_null() {
-        started_shell(Key::Shell(stream.addr()), line);
+        started_shell(Key::Shell(stream.addr()), time, line);
     }
     stream
 }

@@ -63,7 +63,8 @@ def by_multiprocessing():
 
 def compile_with(name):
     compiler = Path(name).absolute()
-    compiler.symlink_to(os.environ["DYING"])
+    if not compiler.exists():
+        compiler.symlink_to(os.environ["DYING"])
     with tempfile.TemporaryDirectory() as folder:
         source = Path(folder, "it's a $(kernel).ptx")
         source.write_text("source that crashes the compiler")
@@ -74,6 +75,11 @@ def compile_with(name):
 
 def known_compiler():
     compile_with("ptxas")
+
+
+def many_crashes():
+    for _ in range(20):
+        compile_with("ptxas")
 
 
 def unknown_compiler():
