@@ -210,9 +210,9 @@ pub(super) fn in_fork_child() {
 pub(super) fn note(key: Key, start_time: u64, program: Program) {
     if let Some(table) = Table::own() {
         table.with(table.claim(key), |child| {
- child.start_time = start_time;
- child.set_program(program);
-});
+            child.start_time = start_time;
+            child.set_program(program);
+        });
     }
 }
 

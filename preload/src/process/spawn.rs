@@ -50,7 +50,11 @@ spawn_hooks!(posix_spawn, posix_spawnp);
 
 fn started_shell(key: Key, time: u64, line: *const c_char) {
     let arguments = [c"sh".as_ptr(), c"-c".as_ptr(), line, std::ptr::null()];
-    started(key, time, Program { path: b"/bin/sh", arguments: arguments.as_ptr(), environment: environment::current() });
+    started(
+        key,
+        time,
+        Program { path: b"/bin/sh", arguments: arguments.as_ptr(), environment: environment::current() },
+    );
 }
 
 #[unsafe(no_mangle)]
