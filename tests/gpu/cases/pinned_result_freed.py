@@ -1,7 +1,7 @@
-"""A memcpy node downloads into a pinned buffer that has since been freed, and overwrites the memory's next owner.
+"""A memcpy node downloads into a pinned buffer that has since been freed, and cuGraphLaunch segfaults in the driver.
 
 expect: graph-host-memory
-result: wrong
+result: crash
 """
 
 from cuda.bindings import driver as cu

@@ -24,7 +24,7 @@ def has_gpu() -> bool:
 
 @dataclass(frozen=True)
 class Outcome:
-    result: str | None  # the word after RESULT
+    result: str | None  # the word after RESULT, or "crash" if a signal came first
     status: str  # the exit status, or "timeout"
 
     @staticmethod
@@ -33,7 +33,8 @@ class Outcome:
             return None
         lines = log.read_text(errors="replace").splitlines()
         said = {words[0]: words[1] for line in lines if len(words := line.split()) > 1}
-        return Outcome(said.get("RESULT"), said.get("EXIT", "unknown"))
+        status = said.get("EXIT", "unknown")
+        return Outcome(said.get("RESULT", "crash" if status.startswith("-") else None), status)
 
     def is_true_to(self, run: Run) -> bool:
         """A bug may also spoil the exit, as a broken context does."""
