@@ -95,7 +95,7 @@ impl Threads {
     fn entry(&mut self, id: u32) -> &mut Thread {
         if self.all.len() > MOST_THREADS {
             let quiet: Vec<_> = self.by_recency().iter().skip(MOST_THREADS / 2).map(|thread| thread.id).collect();
-            quiet.iter().for_each(|id| drop(self.all.remove(id)));
+            self.all.retain(|id, _| !quiet.contains(id));
         }
         self.all.entry(id).or_insert_with(|| Thread { id, ..Thread::default() })
     }

@@ -5,6 +5,7 @@
 #include <setjmp.h>
 #include <sys/mman.h>
 #include <sys/ptrace.h>
+#include <sys/syscall.h>
 #include <time.h>
 
 #include "sim.h"
@@ -75,6 +76,20 @@ static void loader_locked(void) {
   CHECK(pthread_create(&(pthread_t){0}, NULL, hold_loader_lock, NULL));
   sem_wait(&lock_held);
   null_write();
+}
+
+static void *fault(void *unused) { return null_write(), NULL; }
+
+// Bare, the process is dead before it gets to exit, and a slow report must not change that.
+static void exit_overtakes(void) {
+  signal(SIGILL, SIG_IGN);
+  CHECK(pthread_create(&(pthread_t){0}, NULL, hold_loader_lock, NULL));
+  sem_wait(&lock_held);
+  CHECK(pthread_create(&(pthread_t){0}, NULL, fault, NULL));
+  // The report has begun once it has taken over the signal that this program ignores.
+  for (struct { void *handler; long rest[3]; } action = {.handler = SIG_IGN}; action.handler == SIG_IGN; sched_yield())
+    syscall(SYS_rt_sigaction, SIGILL, NULL, &action, 8);
+  _exit(0);
 }
 
 static void unloaded_library(void) {
@@ -225,7 +240,7 @@ int main(int argc, char **argv) {
       SCENARIO(device_pointer), SCENARIO(freed_pinned_memory), SCENARIO(normal_exit), SCENARIO(immediate_exit),
       SCENARIO(quick), SCENARIO(replaced), SCENARIO(waits), SCENARIO(stuck_after_replays),
       SCENARIO(fault_while_blocked), SCENARIO(watched_by_a_debugger), SCENARIO(waits_quietly), SCENARIO(killed_at_work),
-      SCENARIO(failed_exec),
+      SCENARIO(failed_exec), SCENARIO(exit_overtakes),
   };
   if (argc == 5 && !strcmp(argv[1], "--compile")) return compile(argv[2], argv[4]);
   if (argc > 2) fill(atoi(argv[2]));

@@ -55,7 +55,7 @@ fn machine(process: &Process) -> Option<String> {
     let mut gpus = info.gpus.clone();
     gpus.dedup();
     let (major, minor) = (info.driver_version / 1000, info.driver_version % 1000 / 10);
-    let driver = (info.driver_version != 0).then(|| format!("driver for CUDA {major}.{minor}")).unwrap_or_default();
+    let driver = if major == 0 { String::new() } else { format!("driver for CUDA {major}.{minor}") };
     let facts = [gpus.join(", "), driver, info.cuda_libraries.join(", "), cupti.to_owned()];
     (process.tally.events > 0).then(|| facts.into_iter().filter(|fact| !fact.is_empty()).collect::<Vec<_>>().join("; "))
 }

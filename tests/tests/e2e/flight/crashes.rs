@@ -75,6 +75,11 @@ fn a_report_that_blocks_is_cut_short() {
 }
 
 #[test]
+fn another_thread_cannot_exit_ahead_of_a_crash() {
+    crash_report(&["exit_overtakes"], &["SIGSEGV"]);
+}
+
+#[test]
 fn a_handled_fault_is_no_crash() {
     for scenario in ["handlers_recover", "handler_exits"] {
         assert_eq!(files_in(run(&[scenario]).folder()), [""; 0]);
