@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::processes::{ProcessEntry, name_group};
+use super::processes::{ProcessEntry, did_gpu_work, name_group};
 use crate::escape::shell_command;
 use crate::input::Damage;
 use crate::model::Process;
@@ -123,10 +123,6 @@ impl Coverage {
             self.limits.push("no allocator feed: a free into a framework's own memory pool is not seen".to_owned());
         }
     }
-}
-
-fn did_gpu_work(process: &Process) -> bool {
-    process.tally.launches > 0 || process.tally.replays > 0 || process.captures.count() > 0
 }
 
 fn named(processes: &[Process], applies: impl Fn(&Process) -> bool) -> Option<String> {

@@ -23,7 +23,7 @@ pub fn mark(frames: &mut [ShownFrame]) {
     let with_debug_info: Vec<_> =
         frames.iter().filter(|frame| frame.file.is_some()).filter_map(|frame| frame.library.clone()).collect();
     let mut calls_launch_stub = false;
-    for frame in frames {
+    for frame in frames.iter_mut() {
         let is_launch_stub = frame.function.as_ref().is_some_and(|function| function.contains(LAUNCH_STUB));
         frame.plumbing = match (&frame.library, &frame.file) {
             (None, file) => file.as_deref().is_some_and(is_plumbing),
@@ -35,6 +35,21 @@ pub fn mark(frames: &mut [ShownFrame]) {
         // clang's stub is the wrapper itself, and only nvcc's has the mangled kernel name after it.
         calls_launch_stub = frame.function.as_ref().is_some_and(|function| function.contains("__device_stub__Z"));
     }
+    while let Some(innermost) = frames.iter().position(|frame| !frame.plumbing).filter(|at| is_generated(frames, *at)) {
+        frames[innermost].plumbing = true;
+    }
+}
+
+/// Generated Python that only the frames around it give away, and that has a line of the user's further out.
+fn is_generated(frames: &[ShownFrame], at: usize) -> bool {
+    let (inner, outer) = (&frames[..at], &frames[at + 1..]);
+    let in_dynamo =
+        |frame: &ShownFrame| frame.file.as_ref().is_some_and(|file| file.ends_with("_dynamo/eval_frame.py"));
+    // torch.compile swaps a function's body for one call to its graph, and gives that call the line of the `def`.
+    let is_rewritten = inner.last().is_some_and(in_dynamo) && outer.iter().any(in_dynamo);
+    let is_made_by_plumbing =
+        frames[at].file.as_deref() == Some("<string>") && outer.first().is_some_and(|caller| caller.plumbing);
+    (is_rewritten || is_made_by_plumbing) && outer.iter().any(|frame| !frame.plumbing)
 }
 
 fn is_runtime(library: &str) -> bool {
@@ -50,6 +65,20 @@ fn is_runtime(library: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn compiled_code_is_blamed_on_its_caller() {
+        const DYNAMO: &str = "/venv/site-packages/torch/_dynamo/eval_frame.py";
+        let blamed = |files: &[&str]| {
+            let frame = |file: &&str| ShownFrame { file: Some(file.to_string()), ..ShownFrame::default() };
+            let mut frames: Vec<_> = files.iter().map(frame).collect();
+            mark(&mut frames);
+            frames.into_iter().find(|frame| !frame.plumbing).and_then(|frame| frame.file).unwrap()
+        };
+        assert_eq!(blamed(&["<string>", DYNAMO, "model.py", DYNAMO, "train.py"]), "train.py");
+        assert_eq!(blamed(&["model.py", DYNAMO, "train.py"]), "model.py");
+        assert_eq!(blamed(&[DYNAMO, "<string>"]), "<string>");
+    }
 
     #[test]
     fn a_kernel_launch_is_blamed_on_its_caller() {

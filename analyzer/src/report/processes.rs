@@ -22,6 +22,8 @@ pub struct ProcessEntry {
     replays: u64,
     launches: u64,
     events: u64,
+    #[serde(skip)]
+    pub did_gpu_work: bool,
 }
 
 impl ProcessEntry {
@@ -41,8 +43,14 @@ impl ProcessEntry {
             replays: tally.replays,
             launches: tally.launches,
             events: tally.events,
+            did_gpu_work: did_gpu_work(process),
         }
     }
+}
+
+/// As opposed to a launcher, or a worker that only loads data or compiles.
+pub fn did_gpu_work(process: &Process) -> bool {
+    process.tally.launches > 0 || process.tally.replays > 0 || process.captures.count() > 0
 }
 
 /// "ranks 0-3, 6", "pid 41" or "rank 0 and pids 41, 44".

@@ -91,14 +91,17 @@ impl Report {
         Ok(())
     }
 
-    /// "seen 38 times in ranks 0-1".
+    /// "seen 38 times in ranks 0-1". The processes are named only if it could have been another.
     fn occurrences(&self, finding: &ShownFinding) -> Option<String> {
-        let times = (finding.count > 1).then(|| format!(" {} times", finding.count));
-        let group = finding.processes.iter().filter_map(|index| self.processes.get(*index));
-        let group =
-            (self.processes.len() > 1 && !finding.processes.is_empty()).then(|| format!(" in {}", name_group(group)));
-        (times.is_some() || group.is_some())
-            .then(|| format!("seen{}{}", times.unwrap_or_default(), group.unwrap_or_default()))
+        let mut details = String::new();
+        if finding.count > 1 {
+            details += &format!(" {} times", finding.count);
+        }
+        if finding.processes.len() > 1 || self.processes.iter().filter(|process| process.did_gpu_work).count() > 1 {
+            let group = finding.processes.iter().filter_map(|index| self.processes.get(*index));
+            details += &format!(" in {}", name_group(group));
+        }
+        (!details.is_empty()).then(|| format!("seen{details}"))
     }
 
     fn why_command(&self, address: &str) -> String {
@@ -162,8 +165,10 @@ fn write_site(f: &mut Formatter, site: &ShownSite, callers_above: &mut Vec<Strin
     callers_above.clone_from(&callers);
     callers.truncate(callers.len() - shared);
     let most = if location.file.is_some() { MOST_CALLERS } else { MOST_BARE_CALLERS };
-    let more = callers.len().checked_sub(most + 1).map(|more| counted(more as u64 + 1, "more frame"));
-    for caller in callers.iter().take(most).chain(&more) {
+    if callers.len() > most + 1 {
+        callers.splice(most.., [format!("{} more frames", callers.len() - most)]);
+    }
+    for caller in &callers {
         writeln!(f, "      {}", paint(FAINT, &format!("from {caller}")))?;
     }
     Ok(())
