@@ -19,7 +19,7 @@ buffers made for each step, mapping and unmapping, and memory with no pool at al
 
 A round is one release that is followed by an allocation. It counts when its call site has already had two rounds since
 the program last loaded code or began a capture, so autotuning and the emptying of caches before a capture do not. Churn
-that is over early in the run is start-up. Where each round holds a loop of its own, as an epoch does, a warning takes
+that is over within the first quarter of the run's GPU work is start-up. Where each round holds a loop of its own, as an epoch does, a warning takes
 eight times as many rounds; where sizes grow and nothing is released, twice as many.
 
 ## Bad

@@ -292,7 +292,8 @@ fn help(stray: &Stray) -> &'static str {
         }
         (StreamKind::Legacy | StreamKind::PerThread, _) => {
             "launch it on the stream that is current at the time of the call: torch.cuda.current_stream(), or \
-             at::cuda::getCurrentCUDAStream() in an extension. Other libraries keep a current stream of their own"
+             at::cuda::getCurrentCUDAStream() in an extension. CuPy and others keep a current stream of their own, \
+             which must be set to the capturing one"
         }
         _ => {
             "run it on the capturing stream, or fork its stream inside the capture with \

@@ -167,7 +167,10 @@ impl GpuFault {
             .replayed_since(0)
             .filter(|it| it.last_replay.is_some_and(|it| is_pending(it.moment)))
             .collect();
-        let launches: Vec<_> = self.launches.iter().filter(|launch| is_pending(launch.moment)).collect();
+        // Work from before a graph was made has long since finished, even if nothing ever waited for its stream.
+        let horizon = graphs.iter().map(|graph| graph.instantiated.sequence).min().unwrap_or(0);
+        let launches: Vec<_> =
+            self.launches.iter().filter(|launch| launch.call.sequence > horizon && is_pending(launch.moment)).collect();
         let help = format!("check the indices and sizes that this work was given; {CORE_DUMP}");
         let mut finding = Finding::new(Severity::Error, format!("the GPU faulted with {error}"), help);
 

@@ -1,12 +1,13 @@
 use std::cmp::Reverse;
 
+use graphwatch_protos::trace::{event::Kind, host_sync::Scope};
 use rustc_hash::FxHashMap;
 
 use super::churn::{MOST_SITES, Price, SHARE};
 use super::origins::Origins;
 use super::{Findings, Rule, RuleInfo, Threshold};
 use crate::finding::Finding;
-use crate::model::{Call, Effect, Graph, GraphId, Process, StackId, Step, Topics};
+use crate::model::{Call, Effect, Graph, GraphId, Line, Process, StackId, Step, Topics};
 use crate::words;
 
 pub const INFO: RuleInfo = RuleInfo {
@@ -36,11 +37,12 @@ if length not in graphs:
 
 ## Limits
 
-- The price is the capture, the instantiation and the destruction. Warm-up runs and the memory held are not in it.
+- The price is the capture with the framework's preparations for it, the instantiation and the destruction. The
+  program's own warm-up runs and the memory held are not in it.
 - A run that ends while its cache of graphs is still filling looks like churn.
 "#,
     thresholds: &[REBUILDS, REPLAYS, SHARE],
-    topics: Topics::REPLAYS.and(Topics::RARE),
+    topics: Topics::REPLAYS.and(Topics::ORDERING).and(Topics::RARE),
     start: |thresholds| {
         Box::new(GraphChurn {
             least_rebuilds: thresholds.get(&REBUILDS),
@@ -87,6 +89,11 @@ struct GraphChurn {
     sites: Vec<Site>,
     by_stack: FxHashMap<StackId, usize>,
     by_graph: FxHashMap<GraphId, usize>,
+    /// A framework waits for the device before it prepares a capture. This is the line that last did, and the end of
+    /// its first wait since anything was replayed or instantiated.
+    preparing: Option<(Line, Call)>,
+    /// The capture of the last graph, which may be instantiated again.
+    priced: Option<Call>,
     least_rebuilds: f64,
     enough_replays: f64,
     least_percent: f64,
@@ -96,6 +103,7 @@ impl Rule for GraphChurn {
     fn observe(&mut self, process: &Process, step: &Step) {
         match step.effect {
             Effect::Replayed(id, _) => {
+                self.preparing = None;
                 if let Some(site) = self.by_graph.get(&id).map(|&index| &mut self.sites[index]) {
                     site.replays += 1;
                     site.replays_since_last_graph += 1;
@@ -109,6 +117,13 @@ impl Rule for GraphChurn {
                 if let Some(site) = self.by_graph.remove(&id).map(|index| &mut self.sites[index]) {
                     site.destroyed += 1;
                     site.price.nanoseconds = site.price.nanoseconds.saturating_add(step.event.duration);
+                }
+            }
+            _ if matches!(step.event.kind, Some(Kind::HostSync(sync)) if sync.scope() == Scope::Context) => {
+                let line = process.definitions.user_line(step.call.stack);
+                if line != self.preparing.map(|(line, _)| line) {
+                    let time = step.call.time.saturating_add(step.event.duration);
+                    self.preparing = line.map(|line| (line, Call { time, ..step.call }));
                 }
             }
             _ => {}
@@ -138,9 +153,13 @@ impl GraphChurn {
         let Some(&index) = self.by_stack.get(&stack) else { return };
         self.by_graph.insert(graph.id, index);
         let site = &mut self.sites[index];
-        // One captured graph can be instantiated many times.
-        if let Some(ended) = graph.capture_ended.filter(|_| site.graphs == 0 || graph.created != site.created) {
-            site.price.add(&Price::of(process, &graph.created, ended.time.saturating_sub(graph.created.time), 0));
+        let line = process.definitions.user_line(graph.created.stack);
+        let prepared = self.preparing.take().filter(|(at, wait)| Some(*at) == line && wait.time < graph.created.time);
+        if let Some(ended) = graph.capture_ended
+            && self.priced.replace(graph.created) != Some(graph.created)
+        {
+            let start = prepared.map_or(graph.created, |(_, wait)| wait);
+            site.price.add(&Price::of(process, &start, ended.time.saturating_sub(start.time), 0));
         }
         site.price.add(&Price::of(process, &graph.instantiated, instantiation, 0));
         site.graphs += 1;

@@ -13,7 +13,7 @@ const AUTOTUNER_FILES: [&str; 5] = [
 const AUTOTUNER_FUNCTIONS: [&str; 3] = ["autotun", "auto_tun", "do_bench"];
 const COMPILER_FILES: [&str; 5] = [
     "_dynamo/convert_frame.py",
-    "_inductor/compile_fx.py",
+    "_inductor/graph.py",
     "triton/compiler/compiler.py",
     "cupy/cuda/compiler.py",
     "jax/_src/compiler.py",
@@ -73,6 +73,10 @@ impl<'a> Origins<'a> {
     /// Whether a native function on the stack has one of these in its name.
     pub fn has_symbol(&self, parts: &[&str]) -> bool {
         self.native.iter().any(|frame| parts.iter().any(|part| frame.function.contains(part)))
+    }
+
+    pub fn has_library(&self, name: &str) -> bool {
+        self.native.iter().filter_map(|frame| frame.native.as_ref()).any(|native| native.library.contains(name))
     }
 
     /// The outermost of NVIDIA's libraries on the stack.

@@ -6,6 +6,17 @@ use crate::model::Process;
 use crate::model::captures::{Refusal, Target, codes};
 use crate::rules::origins::Origins;
 
+/// As they stand in PyTorch's mangled symbols, where the length keeps `nonzero` apart from `is_nonzero`.
+const DATA_DEPENDENT_OPERATORS: [&str; 7] = [
+    "7nonzero",
+    "11nonzero_out",
+    "13masked_select",
+    "8_unique2",
+    "10unique_dim",
+    "18unique_consecutive",
+    "repeat_interleave",
+];
+
 pub struct Advice {
     /// Completes "the capture was broken by ...".
     pub deed: String,
@@ -76,12 +87,16 @@ fn about_streams(cause: &Refusal) -> Option<Advice> {
 fn about_a_sync(process: &Process, cause: &Refusal) -> Advice {
     let origins = Origins::of(process, &cause.call);
     let counts_elements = process.definitions.text(cause.recent.kernel).contains("NonZero")
-        || origins.has_symbol(&["nonzero", "masked_select", "unique", "repeat_interleave"]);
+        || origins.has_symbol(&DATA_DEPENDENT_OPERATORS);
     match cause.recent.copy {
         Some(_) if counts_elements => say(
             "an operation whose result's shape depends on GPU data",
             "boolean-mask indexing, nonzero(), masked_select() and unique() wait for the GPU to learn their size: \
              keep shapes fixed with torch.where(mask, a, b), masked_fill() or nonzero_static()",
+        ),
+        Some(_) if origins.has_symbol(&["linalg_check_errors"]) => say(
+            "a torch.linalg function's check for errors",
+            "use its _ex variant, such as inv_ex() or solve_ex(), which leaves the status on the GPU",
         ),
         Some((Space::Device, Space::Host)) => say(
             "a blocking copy to the GPU",
@@ -121,7 +136,8 @@ fn about_a_resource(process: &Process, api: &str, cause: &Refusal) -> Advice {
     let warm_up = "run the same code once before the capture, with the same shapes and on the same stream and thread";
     match origins.vendor() {
         _ if origins.empties_a_cache() => say("emptying the memory cache", "empty the cache before the capture begins"),
-        Some(library) if !releases => say(format!("{library}'s first-use set-up"), warm_up),
+        // A library starts the runtime with cudaFree(0), so a release can be set-up too.
+        Some(library) if !origins.has_symbol(&["Destroy"]) => say(format!("{library}'s first-use set-up"), warm_up),
         _ if releases => say(
             "the release of memory or code",
             "something was freed or garbage-collected during the capture: release it before, with gc.collect(), or \
@@ -130,6 +146,12 @@ fn about_a_resource(process: &Process, api: &str, cause: &Refusal) -> Advice {
         _ if api.contains("Host") => say(
             "pinning host memory",
             "pin the buffer before the capture and keep it for as long as the graph, which reads it at every replay",
+        ),
+        // On a capturing stream, PyTorch's allocator makes itself an exception.
+        _ if api.starts_with("cuMemAlloc") && origins.has_library("libc10_cuda") => say(
+            "allocating a tensor on a stream that is not part of it",
+            "work on the capturing stream, or fork the other one inside the capture, with \
+                 side.wait_stream(torch.cuda.current_stream()), and join it afterwards",
         ),
         _ if api.starts_with("cuMemAlloc") => say(
             "an allocation from the driver",

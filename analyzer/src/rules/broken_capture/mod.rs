@@ -10,7 +10,7 @@ use super::origins::Origins;
 use super::{Findings, Rule};
 use crate::finding::Finding;
 use crate::model::captures::{Breakage, Refusal, codes};
-use crate::model::{Process, Step};
+use crate::model::{Call, Process, Step};
 use crate::words;
 
 /// Each breakage has one culprit, and so goes to one rule.
@@ -73,7 +73,9 @@ pub fn with_context(mut finding: Finding, process: &Process, breakage: &Breakage
     finding = finding.at(process, &breakage.began, format!("the capture began here, in {} mode", mode(breakage.mode)));
     if let Some(cause) = &breakage.cause {
         finding = finding.note(driver_answer(process, cause));
-        if let Some(noticed) = &breakage.noticed {
+        let line = |call: &Call| process.definitions.user_line(call.stack);
+        let is_elsewhere = |call: &&Call| line(call) != line(&breakage.began) && line(call) != line(&cause.call);
+        if let Some(noticed) = breakage.noticed.as_ref().filter(is_elsewhere) {
             finding = finding.at(process, noticed, "not the cause: \"a previous error during capture\" surfaced here");
         }
         if breakage.consequences > 0 {

@@ -67,13 +67,14 @@ impl Price {
         self.percent_of(process.tally.last_time.saturating_sub(process.tally.first_time))
     }
 
-    /// `None` for what was over early in the run, and so is start-up. Only shares count, never the run's length.
+    /// What was over within the first quarter of the run is start-up: a note, or `None` if it was brief as well.
+    /// Only shares count, never the run's length.
     pub fn severity(&self, process: &Process, rounds: u64, least_percent: f64) -> Option<Severity> {
         let (before, during) = (self.progress.0, self.progress.1 - self.progress.0);
         let after = progress(process) - self.progress.1;
         let is_brief = before + after > (9 * during).max(rounds);
-        if is_brief && after > before {
-            return None;
+        if after > (3 * (before + during)).max(rounds) {
+            return (!is_brief).then_some(Severity::Note);
         }
         let percent = if is_brief { self.percent_of_run(process) } else { self.percent_while_it_lasted() };
         Some(if percent >= least_percent { Severity::Warning } else { Severity::Note })

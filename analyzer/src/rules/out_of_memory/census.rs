@@ -6,7 +6,7 @@ use std::rc::Rc;
 use graphwatch_protos::trace::MemoryKind;
 use rustc_hash::FxHashMap;
 
-use crate::model::{Buffer, Call, Process, Source};
+use crate::model::{Buffer, Call, Process, Source, is_plumbing};
 
 /// The memory that one place has allocated and that is still held.
 pub struct Holder {
@@ -47,7 +47,11 @@ impl Census {
         let is_large = |holder: &Holder| holder.bytes > in_use.saturating_add(in_graphs) / 8;
         let holders = merge(by_stack.into_iter(), |holder| {
             let stack = holder.first.stack.site();
-            (process.definitions.user_line(stack), is_large(holder).then_some(stack))
+            let users_frames = || {
+                let frames = process.definitions.frames(&holder.first).into_iter();
+                frames.filter(|frame| !is_plumbing(&frame.file)).collect::<Vec<_>>()
+            };
+            (process.definitions.user_line(stack), is_large(holder).then(users_frames))
         });
         let cached = memory.reserved_bytes().saturating_sub(in_use).saturating_sub(in_graphs);
         Self { in_use, in_graphs, cached, holders, sequence: process.tally.events }

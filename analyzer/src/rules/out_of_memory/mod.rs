@@ -148,7 +148,9 @@ impl Failure {
         let mut finding = Finding::new(severity, format!("{what} ran out of memory{outcome}"), self.help());
         finding = finding.at(process, &self.call, "requested here");
         let Census { in_use, in_graphs, cached, holders, .. } = &*self.census;
-        for holder in holders.iter().filter(|holder| holder.is_pinned == self.is_pinned).take(4) {
+        let rivals = || holders.iter().filter(|holder| holder.is_pinned == self.is_pinned);
+        let noticeable = rivals().next().map_or(0, |largest| largest.bytes).max(self.bytes) / 32;
+        for holder in rivals().take_while(|holder| holder.bytes >= noticeable).take(4) {
             let noun = if holder.in_graphs { "graph pool segment" } else { "buffer" };
             let (bytes, count) = (words::bytes(holder.bytes), words::counted(holder.count, noun));
             finding = finding.at(process, &holder.first, format!("{bytes} in {count} came from here"));
