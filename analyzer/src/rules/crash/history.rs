@@ -3,10 +3,10 @@
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-use graphwatch_protos::compilers::is_compiler;
-use graphwatch_protos::trace::event::Kind;
+use graphwatch_protos::trace::{MemoryKind, event::Kind};
 use rustc_hash::FxHashMap;
 
+use crate::model::code::{compiler_in, vendor_of};
 use crate::model::{Buffer, Call, Effect, Process, Source, Step};
 use crate::words;
 
@@ -46,12 +46,12 @@ impl History {
             |bytes, buffer| push_bounded(&mut self.releases, RELEASES_KEPT, Release { call: *call, bytes, buffer });
         match (&event.kind, effect) {
             (Some(Kind::Compile(compile)), _) => compiled(format!("{} compiled code", compile.compiler)),
-            (Some(Kind::ModuleLoad(load)), _) if !load.embedded => {
+            (Some(Kind::ModuleLoad(load)), _) if !load.embedded && vendor_of(&load.caller).is_none() => {
                 compiled(format!("{} loaded code that was made at run time", process.definitions.api(call)));
             }
             (Some(Kind::ChildStart(child)), _) => {
-                if let Some(program) = child.command.first().filter(|program| is_compiler(program)) {
-                    compiled(format!("the compiler {} ran", super::file_name(program)));
+                if let Some(program) = compiler_in(&child.command) {
+                    compiled(format!("the compiler {program} ran"));
                 }
             }
             (Some(Kind::Unmap(unmap)), _) => released(unmap.bytes, None),
@@ -79,7 +79,7 @@ impl History {
     pub fn churn(&self, process: &Process, time: u64) -> Option<(Call, String)> {
         let mut by_site = FxHashMap::default();
         // A stream-ordered free only returns memory to a pool.
-        let pooled = Source::Driver(graphwatch_protos::trace::MemoryKind::StreamOrdered);
+        let pooled = Source::Driver(MemoryKind::StreamOrdered);
         let to_driver = |release: &&Release| release.buffer.as_ref().is_none_or(|buffer| buffer.source != pooled);
         for release in self.releases.iter().filter(to_driver).filter(|release| is_recent(&release.call, time)) {
             let (count, bytes, _) = by_site.entry(release.call.stack.site()).or_insert((0u64, 0u64, release.call));

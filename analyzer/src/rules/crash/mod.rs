@@ -25,8 +25,8 @@ pub const INFO: RuleInfo = RuleInfo {
     start: |_| Box::<Crashes>::default(),
 };
 
-/// Where `abort` and `raise` run, and an uncaught exception ends up.
-const SIGNAL_SENDERS: [&str; 5] = ["libc.so", "libc-", "libpthread", "libstdc++", "libgcc_s"];
+/// Where `memcpy` and `abort` run, and an uncaught exception ends up.
+const RUNTIMES: [&str; 5] = ["libc.so", "libc-", "libpthread", "libstdc++", "libgcc_s"];
 
 #[derive(Default)]
 struct Crashes {
@@ -88,10 +88,9 @@ fn describe(death: &Death, process: &Process, history: &History) -> Finding {
 
 fn from_own_account(died: String, crash: &Crash, time: u64, process: &Process, history: &History) -> Finding {
     let cause = cause::of(crash, process, history);
-    let place = faulting_frame(crash).map(describe_frame).unwrap_or_default();
+    let place = faulting_place(crash).unwrap_or_default();
     let mut finding = Finding::new(Severity::Error, format!("{died}{place}: {}", cause.what), cause.help);
-    let native =
-        site("crashed here".to_owned(), crash.native_stack.iter().map(native_frame).collect(), crash.thread, time);
+    let native = site("crashed here".to_owned(), native_frames(crash), crash.thread, time);
     let python = site("Python was here".to_owned(), python_frames(&crash.python_stack), crash.thread, time);
     let unloaded = crash
         .unloaded
@@ -112,10 +111,20 @@ fn from_own_account(died: String, crash: &Crash, time: u64, process: &Process, h
     finding
 }
 
-fn faulting_frame(crash: &Crash) -> Option<&NativeFrame> {
-    let only_sends =
-        |frame: &NativeFrame| SIGNAL_SENDERS.iter().any(|name| file_name(&frame.library).starts_with(name));
-    crash.native_stack.iter().find(|frame| !frame.library.is_empty() && (crash.code > 0 || !only_sends(frame)))
+/// The C library is seldom at fault, so its caller is named too; or alone, when the library only sent the signal.
+fn faulting_place(crash: &Crash) -> Option<String> {
+    let in_runtime = |frame: &&NativeFrame| RUNTIMES.iter().any(|name| file_name(&frame.library).starts_with(name));
+    let mut frames = crash.native_stack.iter().filter(|frame| !frame.library.is_empty()).peekable();
+    let runtime = frames.next_if(in_runtime).filter(|_| crash.code > 0);
+    match (runtime, frames.find(|frame| !in_runtime(frame))) {
+        (Some(runtime), Some(caller)) => Some(format!(
+            "{}, called from {}+{:#x}",
+            describe_frame(runtime),
+            file_name(&caller.library),
+            caller.offset
+        )),
+        (runtime, caller) => runtime.or(caller).map(describe_frame),
+    }
 }
 
 /// " in libfoo.so+0x1a2b (bar, build id 12ab)".
@@ -131,9 +140,17 @@ fn site(label: String, stack: Vec<Frame>, thread: u32, time: u64) -> Site {
     Site { label, stack, thread, time }
 }
 
-fn native_frame(frame: &NativeFrame) -> Frame {
-    let NativeFrame { library, build_id, offset, function } = frame.clone();
-    Frame { function, native: Some(NativeAddress { library, build_id, offset }), ..Frame::default() }
+/// From where the interpreter runs Python code outwards, the Python stack says it better.
+fn native_frames(crash: &Crash) -> Vec<Frame> {
+    let runs_python =
+        |frame: &NativeFrame| !crash.python_stack.is_empty() && frame.function.starts_with("_PyEval_Eval");
+    let frames = crash.native_stack.split_inclusive(runs_python).next().unwrap_or_default();
+    let convert = |NativeFrame { library, build_id, offset, function }| Frame {
+        function,
+        native: Some(NativeAddress { library, build_id, offset }),
+        ..Frame::default()
+    };
+    frames.iter().cloned().map(convert).collect()
 }
 
 fn python_frames(stack: &[PythonFrame]) -> Vec<Frame> {

@@ -6,6 +6,7 @@ mod invisibility;
 mod loss;
 mod output_files;
 mod python;
+mod real_traces;
 
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
