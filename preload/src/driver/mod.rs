@@ -12,6 +12,7 @@ mod init;
 mod kernels;
 mod library;
 mod modules;
+mod program_log;
 mod table;
 mod work;
 

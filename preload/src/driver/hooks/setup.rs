@@ -3,7 +3,7 @@
 use graphwatch_protos::trace::ContextDestroy;
 
 use super::*;
-use crate::driver::{contexts, init, kernels, library};
+use crate::driver::{contexts, init, kernels, library, program_log};
 use crate::{callouts, record};
 
 hooks! {
@@ -11,6 +11,8 @@ hooks! {
     cuGetProcAddress_v2 (name: Opaque, function: Out<usize>, version: i32, flags: u64, status: Opaque)
         => |call| look_up(call, function);
     cuInit (flags: u32) => |call| initialize(call);
+    cuLogsRegisterCallback (callback: Option<library::LogCallback>, data: Opaque, handle: Out)
+        => |call| program_log::register(call, callback, data, handle);
 
     cuDevicePrimaryCtxRetain (context: Out, device: i32) => |call| call.record(|done| {
         if done.succeeded() {
