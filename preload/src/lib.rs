@@ -2,7 +2,6 @@
 //!
 //! Data flows one way: [`interpose`] routes a call to its hook, the hook describes it to [`record`], and the
 //! [`writer`] thread turns what all threads recorded into chunks of the trace.
-#![allow(dead_code, unused_imports, unused_macros)] // Until every part has landed.
 
 mod adapters;
 mod callouts;

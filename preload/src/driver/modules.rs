@@ -63,7 +63,8 @@ impl Done<'_> {
     /// `image` is `None` for a module that was loaded from a file.
     pub fn module_load(&self, handle: Out, image: Option<Bytes>) -> Kind {
         let handle = self.out(handle);
-        modules().remove(&handle);
+        // A context takes its modules with it unannounced.
+        forget(handle);
         let (image, address) = image.map_or((Image::File, 0), Bytes::identify);
         let caller = intern::frames_of(self.event.native_stack).next();
         let caller = caller.and_then(|frame| intern::LIBRARIES.get(frame.library));
@@ -96,6 +97,10 @@ impl Done<'_> {
         }
         Some(work::alloc(MemoryKind::Imported, address, self.out(bytes)))
     }
+}
+
+pub fn forget(module: u64) {
+    modules().remove(&module);
 }
 
 pub fn forget_parent() {

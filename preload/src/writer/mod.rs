@@ -10,6 +10,7 @@ mod output;
 mod process_info;
 mod wait;
 
+use std::cell::Cell;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::{Duration, Instant};
@@ -37,6 +38,10 @@ const EXIT_TIMEOUT: Duration = Duration::from_secs(10);
 const STACK_BYTES: usize = 2 << 20;
 
 static WRITER: PerProcess<Writer> = PerProcess::new();
+
+thread_local! {
+    static IS_WRITER: Cell<bool> = const { Cell::new(false) };
+}
 
 struct Writer {
     /// Only ever tried, since its holder may have crashed.
@@ -79,9 +84,9 @@ pub fn has_trace() -> bool {
     WRITER.get().is_some()
 }
 
-/// Wakes the writer thread early. False if there is none.
+/// Wakes the writer thread early. False if there is none, or if it is the caller.
 pub fn hurry() -> bool {
-    WRITER.get().filter(|writer| writer.has_thread.load(Ordering::Acquire)).map(Writer::wake).is_some()
+    WRITER.get().filter(|writer| writer.has_thread.load(Ordering::Acquire) && !IS_WRITER.get()).map(Writer::wake).is_some()
 }
 
 /// Writes all that has been recorded, creating the file if need be. It is async-signal-safe, and gives up after
@@ -130,6 +135,7 @@ pub fn warn(message: &str) {
 
 impl Writer {
     fn run(&self) {
+        IS_WRITER.set(true);
         loop {
             let alarm = self.alarm.load(Ordering::Acquire);
             let asked = self.flushes_asked.load(Ordering::Acquire);

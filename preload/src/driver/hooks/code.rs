@@ -4,7 +4,7 @@ use graphwatch_protos::trace::{Compile, ModuleUnload};
 
 use super::*;
 use crate::driver::kernels;
-use crate::driver::modules::Bytes;
+use crate::driver::modules::{self, Bytes};
 
 hooks! {
     cuModuleLoad (module: Out, path: Opaque) => |call| load(call, module, None);
@@ -19,8 +19,7 @@ hooks! {
         library: Out, path: Opaque, jit_options: Opaque, jit_values: Opaque, jit_count: u32,
         options: Opaque, values: Opaque, count: u32
     ) => |call| load(call, library, None);
-    cuModuleUnload | cuLibraryUnload (handle: u64)
-        => |call| kernels::unloading(|| call.rare().release(Kind::ModuleUnload(ModuleUnload { handle })));
+    cuModuleUnload | cuLibraryUnload (handle: u64) => |call| unload(call, handle);
 
     cuModuleGetFunction | cuLibraryGetKernel (function: Opaque, module: u64, name: Bytes)
         => |call| call.record(|done| done.function_lookup(module, name));
@@ -38,6 +37,11 @@ hooks! {
 
 fn load(call: Call, handle: Out, image: Option<Bytes>) -> CuResult {
     call.rare().record(|done| done.module_load(handle, image))
+}
+
+fn unload(call: Call, handle: u64) -> CuResult {
+    crate::record::enter(|_| modules::forget(handle));
+    kernels::unloading(|| call.rare().release(Kind::ModuleUnload(ModuleUnload { handle })))
 }
 
 fn link(call: Call, compiler: &str) -> CuResult {

@@ -45,7 +45,10 @@ impl Consumer {
     pub fn drain(&mut self, patience: Patience, mut deliver: impl FnMut(Record, &[u8])) {
         let channel = self.channel;
         let limit = channel.next_sequence.0.load(Ordering::Acquire);
-        let give_back = |block| _ = channel.emptied.0.try_send(block);
+        let give_back = |block| {
+            _ = channel.emptied.0.try_send(block);
+            channel.given_back.fetch_add(1, Ordering::Relaxed);
+        };
         self.readers.extend(channel.lanes.iter().filter_map(|lane| lane.reader.try_lock().ok()?.take()));
         self.heads.clear();
         for (index, reader) in self.readers.iter_mut().enumerate() {

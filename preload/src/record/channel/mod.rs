@@ -9,7 +9,7 @@ mod consumer;
 mod producer;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use crossbeam_channel::{Receiver, Sender};
 use graphwatch_protos::trace::Event;
@@ -65,8 +65,9 @@ struct Channel {
     lanes: List<Lane>,
     emptied: (Sender<&'static Block>, Receiver<&'static Block>),
     extra_blocks: AtomicUsize,
-    /// A thread has waited for a block in vain, so others need not.
-    congested: AtomicBool,
+    given_back: AtomicU64,
+    /// The value of `given_back` at which a thread waited in vain, so that others need not.
+    stalled_at: AtomicU64,
     dropped: AtomicU64,
 }
 
@@ -86,7 +87,8 @@ fn channel() -> &'static Channel {
         lanes: List::new(),
         emptied: crossbeam_channel::bounded(2 * MAX_EXTRA_BLOCKS),
         extra_blocks: AtomicUsize::new(0),
-        congested: AtomicBool::new(false),
+        given_back: AtomicU64::new(0),
+        stalled_at: AtomicU64::new(u64::MAX),
         dropped: AtomicU64::new(0),
     })
 }

@@ -8,7 +8,7 @@ use super::block::{self, Block, Writer};
 use super::{Channel, InFlight, Lane, MAX_EXTRA_BLOCKS, Record, channel};
 use crate::writer;
 
-/// How long a thread waits for the writer before it starts dropping events.
+/// How long the writer may stand still before threads start dropping events.
 const MAX_WAIT: Duration = Duration::from_millis(500);
 const POLL: Duration = Duration::from_micros(500);
 
@@ -64,9 +64,7 @@ impl Drop for Producer {
 impl Channel {
     #[cold]
     fn empty_block(&self) -> Option<&'static Block> {
-        let block = self.emptied.1.try_recv().ok().or_else(|| self.grow()).or_else(|| self.wait_for_block());
-        self.congested.store(block.is_none(), Ordering::Relaxed);
-        block
+        self.emptied.1.try_recv().ok().or_else(|| self.grow()).or_else(|| self.wait_for_block())
     }
 
     fn grow(&self) -> Option<&'static Block> {
@@ -78,16 +76,21 @@ impl Channel {
         Some(Block::allocate())
     }
 
-    /// Polls, since a blocking receive would make the writer take a lock that a crashed thread might hold.
+    /// Waits for as long as the writer is giving blocks back, if only to other threads.
+    ///
+    /// It polls, since a blocking receive would make the writer take a lock that a crashed thread might hold.
     fn wait_for_block(&self) -> Option<&'static Block> {
-        if self.congested.load(Ordering::Relaxed) {
-            return None;
-        }
-        let deadline = Instant::now() + MAX_WAIT;
-        while writer::hurry() && Instant::now() < deadline {
+        let progress = || self.given_back.load(Ordering::Relaxed);
+        let (mut seen, mut since) = (progress(), Instant::now());
+        while self.stalled_at.load(Ordering::Relaxed) != progress() && writer::hurry() {
             writer::pause(POLL);
             if let Ok(block) = self.emptied.1.try_recv() {
                 return Some(block);
+            }
+            if progress() != seen {
+                (seen, since) = (progress(), Instant::now());
+            } else if since.elapsed() >= MAX_WAIT {
+                self.stalled_at.store(seen, Ordering::Relaxed);
             }
         }
         None
