@@ -19,9 +19,6 @@ pub fn first_driver_use() {
     adapters::notify(Moment::FirstDriverUse);
 }
 
-/// Before each `cuInit`.
-pub fn before_init() {}
-
 /// After the first `cuInit` that succeeds.
 pub fn after_init() {
     crate::cupti::after_init();
@@ -31,9 +28,6 @@ pub fn after_init() {
 pub fn before_graph_launch(exec: u64, _stream: u64) {
     adapters::notify(Moment::BeforeGraphLaunch { exec });
 }
-
-/// After a launch that succeeded.
-pub fn after_graph_launch(_exec: u64, _stream: u64) {}
 
 /// Before a call that begins a capture or creates an empty graph.
 pub fn before_new_graph() {
@@ -66,6 +60,3 @@ pub fn writer_tick() {
 pub fn forked_child() {
     adapters::notify(Moment::ForkedChild);
 }
-
-/// At normal exit, after the program's and the driver's own exit handlers.
-pub fn process_exiting() {}

@@ -2,6 +2,7 @@
 //!
 //! Data flows one way: [`interpose`] routes a call to its hook, the hook describes it to [`record`], and the
 //! [`writer`] thread turns what all threads recorded into chunks of the trace.
+#![cfg_attr(test, allow(dead_code, unused_imports, reason = "unit tests leave out the start-up code and `dlsym`"))]
 
 mod adapters;
 mod callouts;

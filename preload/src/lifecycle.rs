@@ -46,7 +46,6 @@ extern "C" fn forked() {
 
 extern "C" fn exiting(_status: c_int, _: *mut c_void) {
     crash::yield_to_crash();
-    record::contain(callouts::process_exiting);
     if writer::has_trace() {
         writer::begin_exit();
         writer::finish(Cause::Exit);

@@ -149,7 +149,7 @@ impl Object<'_> {
     }
 
     /// Finds nothing without a GNU hash table, which every current linker writes.
-    fn export(&self, name: &CStr) -> Option<usize> {
+    pub fn export(&self, name: &CStr) -> Option<usize> {
         let (symbols, names) = (self.table::<Elf64_Sym>(DT_SYMTAB)?, self.table::<libc::c_char>(DT_STRTAB)?);
         let hash = name.to_bytes().iter().fold(5381u32, |hash, &byte| hash.wrapping_mul(33).wrapping_add(byte.into()));
         let table = self.gnu_hash()?;

@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_char, c_void};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use super::abi::CuResult;
+use super::abi::{CuResult, Out};
 use super::hooks;
 use crate::interpose;
 
@@ -28,11 +28,6 @@ impl DriverFunction {
     pub fn address(&self) -> Option<usize> {
         Some(self.address.load(Ordering::Acquire)).filter(|&address| address != 0)
     }
-}
-
-/// The address of any of the driver's functions. Slow.
-pub fn address(name: &CStr) -> Option<usize> {
-    interpose::lookup_in(SONAME, name)
 }
 
 /// Finds all the functions that we use, unless that has been done for the driver that is loaded now. A program may try
@@ -85,7 +80,7 @@ macro_rules! probes {
     };
 }
 
-pub type LogCallback = extern "C" fn(data: *mut c_void, level: u32, message: *const u8, length: usize);
+pub type LogCallback = extern "C" fn(data: usize, level: u32, message: *const u8, length: usize);
 
 // None of these may synchronize or break a capture: see tests/sim/capture-matrix.tsv before adding one.
 probes! {
@@ -106,5 +101,5 @@ probes! {
         stream: u64, status: &mut u32, id: &mut u64, graph: &mut u64, tips: &mut *const u64,
         edges: &mut *const c_void, count: &mut usize
     );
-    register_log = c"cuLogsRegisterCallback" (callback: LogCallback, data: usize, handle: &mut u64);
+    register_log = c"cuLogsRegisterCallback" (callback: LogCallback, data: usize, handle: Out);
 }

@@ -11,12 +11,12 @@ mod hooks;
 mod init;
 mod kernels;
 mod library;
+mod log;
 mod modules;
-mod program_log;
 mod table;
 mod work;
 
-pub use library::{address, bind, hook_for, is_hooked};
+pub use library::{bind, hook_for, is_hooked};
 
 /// What a thread remembers, so that it need not ask the driver or take a lock for each call.
 #[derive(Default)]

@@ -8,4 +8,4 @@ mod symbol;
 pub use foreign::Foreign;
 pub use jump::Entry;
 pub(crate) use jump::jump_hook;
-pub use symbol::{Symbol, c_name, definition_for, lookup, lookup_in, with_library};
+pub use symbol::{Symbol, c_name, definition_for, lookup, with_library};

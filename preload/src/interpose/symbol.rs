@@ -26,20 +26,6 @@ impl Symbol {
         }
     }
 
-    /// # Safety
-    /// `F` is the function's pointer type.
-    #[inline]
-    pub unsafe fn get<F: Copy>(&self) -> Option<F> {
-        const { assert!(size_of::<F>() == size_of::<usize>()) };
-        // SAFETY: the caller's promise.
-        self.address().map(|address| unsafe { std::mem::transmute_copy(&address) })
-    }
-
-    /// What `dlsym` should answer in place of `real`: `hook`, unless that already stands for another copy.
-    pub fn substitute(&self, real: usize, hook: usize) -> usize {
-        if self.bind(real) == real { hook } else { real }
-    }
-
     #[cold]
     fn bind(&self, real: usize) -> usize {
         let earlier = self.address.compare_exchange(0, real, Ordering::AcqRel, Ordering::Acquire);
@@ -74,7 +60,6 @@ fn non_null(result: *mut c_void) -> Option<usize> {
 }
 
 /// `dlsym` with no hook in between. `handle` is a pseudo-handle, or comes from `dlopen`.
-#[expect(clippy::not_unsafe_ptr_arg_deref, reason = "the handle is opaque")]
 pub fn lookup(handle: *mut c_void, name: &CStr) -> Option<usize> {
     // SAFETY: `name` is a C string.
     non_null(unsafe { libc_dlsym()(handle, name.as_ptr()) })
@@ -83,11 +68,6 @@ pub fn lookup(handle: *mut c_void, name: &CStr) -> Option<usize> {
 fn open_loaded(library: &CStr) -> Option<usize> {
     // SAFETY: `RTLD_NOLOAD` runs no code.
     non_null(unsafe { libc::dlopen(library.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) })
-}
-
-/// Looks in `library` and what it depends on, if it is loaded.
-pub fn lookup_in(library: &CStr, name: &CStr) -> Option<usize> {
-    with_library(library, |handle| lookup(handle, name))?.filter(|&address| !loaded::is_ours(address))
 }
 
 /// Calls `visit` with the handle of `library`, if it is loaded.
@@ -111,19 +91,19 @@ fn library_at(address: usize) -> Option<CString> {
 
 /// Looks in the shared object at `caller` and what it depends on.
 pub fn lookup_near(caller: usize, name: &CStr) -> Option<usize> {
-    lookup_in(&library_at(caller)?, name)
+    with_library(&library_at(caller)?, |handle| lookup(handle, name))?.filter(|&address| !loaded::is_ours(address))
 }
 
 /// The next global definition, or else one in a library that was loaded with `RTLD_LOCAL`.
 pub fn next_definition(name: &CStr) -> Option<usize> {
     lookup(libc::RTLD_NEXT, name).or_else(|| {
-        let (mut later_libraries, mut past_ours) = (Vec::new(), false);
+        // A preload before ours has already seen the call.
+        let mut past_ours = false;
         loaded::each(|object| {
-            later_libraries.extend(past_ours.then(|| object.name().to_owned()));
+            let found = object.export(name).filter(|_| past_ours);
             past_ours |= object.is_this_library();
-            None::<()>
-        });
-        later_libraries.iter().find_map(|library| lookup_in(library, name))
+            found
+        })
     })
 }
 

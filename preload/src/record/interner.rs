@@ -79,7 +79,7 @@ mod tests {
     #[test]
     fn a_full_table_answers_none_for_new_values_only() {
         static TABLE: Interner<usize> = Interner::new();
-        let last = (0..PAGES * PAGE_IDS).map(|value| TABLE.intern(&value)).last();
-        assert_eq!((last, TABLE.intern(&0)), (Some(0), 1));
+        let first_refused = (1..).find(|value| TABLE.intern(value) == 0);
+        assert_eq!((first_refused, TABLE.intern(&1)), (Some(PAGES * PAGE_IDS), 1));
     }
 }

@@ -111,11 +111,6 @@ fn unwind(floor: usize) -> Vec<Caller> {
     callers
 }
 
-/// The stack of these addresses, innermost first. Each must lie within an instruction: a return address less one.
-pub fn intern_addresses(addresses: &[usize]) -> u32 {
-    intern::stack(&addresses.iter().filter_map(|&address| describe(address)).collect::<Vec<_>>())
-}
-
 /// `None` for the recorder's own frames.
 fn describe(address: usize) -> Option<Frame> {
     let in_object = loaded::containing(address, |object| {

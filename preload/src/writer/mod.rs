@@ -86,7 +86,11 @@ pub fn has_trace() -> bool {
 
 /// Wakes the writer thread early. False if there is none, or if it is the caller.
 pub fn hurry() -> bool {
-    WRITER.get().filter(|writer| writer.has_thread.load(Ordering::Acquire) && !IS_WRITER.get()).map(Writer::wake).is_some()
+    WRITER
+        .get()
+        .filter(|writer| writer.has_thread.load(Ordering::Acquire) && !IS_WRITER.get())
+        .map(Writer::wake)
+        .is_some()
 }
 
 /// Writes all that has been recorded, creating the file if need be. It is async-signal-safe, and gives up after

@@ -7,6 +7,20 @@ typedef struct {
   CUdeviceptr words[16];
 } Large;
 
+static void count_line(void *lines, CUlogLevel level, char *message, size_t length) { ++*(int *)lines; }
+
+// The program's own callback hears of its own mistakes only.
+static void own_log(void) {
+  static int lines;
+  start_cuda();
+  CHECK(cuLogsRegisterCallback(count_line, &lines, NULL));
+  CUfunction scale = load_scale();
+  CHECK(launch_scale(scale, NULL, 0, 0, 1));
+  PRINT(lines);
+  EXPECT(CUDA_ERROR_INVALID_VALUE, cuFuncGetParamInfo(scale, 3, &(size_t){0}, &(size_t){0}));
+  PRINT(lines);
+}
+
 static void arguments(void) {
   start_cuda();
   CUfunction kernel = load_function(PTX_HEADER ".entry mixed(.param .u32 n, .param .align 8 .b8 large[128]){ret;}", "mixed");
@@ -109,6 +123,6 @@ static void call_sites(void) {
 
 int main(int argc, char **argv) {
   Scenario scenarios[] = {SCENARIO(arguments),      SCENARIO(reused_handle), SCENARIO(capture),   SCENARIO(failed_release),
-                          SCENARIO(explicit_graph), SCENARIO(context_reset), SCENARIO(call_sites)};
+                          SCENARIO(explicit_graph), SCENARIO(context_reset), SCENARIO(call_sites), SCENARIO(own_log)};
   return run_scenario(scenarios, COUNT(scenarios), argc, argv);
 }

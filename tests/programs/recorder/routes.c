@@ -1,4 +1,5 @@
-// Makes the same calls by the route that the argument names. With -DLINKED it is linked against the driver.
+// Makes the same calls by the route that the argument names. With -DLINKED it is linked against the driver, and as a
+// shared object it can then be run by the route "plugin".
 #include <dlfcn.h>
 
 #include "support.h"
@@ -25,6 +26,9 @@ static void *find(const char *name, const char *symbol) {
 
 int main(int argc, char **argv) {
   route = argv[1];
+  // Like a Python extension: loaded locally, and the driver with it.
+  if (!strcmp(route, "plugin"))
+    return ((__typeof__(main) *)dlsym(dlopen(argv[2], RTLD_NOW | RTLD_LOCAL), "main"))(2, (char *[]){"", "linked"});
   driver = dlopen("libcuda.so.1", RTLD_NOW | (strcmp(route, "default") ? RTLD_LOCAL : RTLD_GLOBAL));
   CUcontext context;
   CUdeviceptr buffer;

@@ -28,7 +28,13 @@ fn small_parameters_are_kept_whole_and_large_ones_only_for_their_pointers() {
     assert_eq!((large.size, &large.pointer_offsets[..], &large.pointers[..]), (128, &[24][..], &[pointer][..]));
     // However they were passed, and whatever else the large one held.
     assert_eq!(launches.iter().map(|launch| process.arguments(launch).id).collect::<Vec<_>>(), [arguments.id; 3]);
-    assert!(!process.kinds().any(|kind| matches!(kind, Kind::DriverLog(_))), "our own probing was logged");
+}
+
+#[test]
+fn what_the_recorder_makes_the_driver_log_reaches_neither_the_trace_nor_the_program() {
+    let (process, [after_launch, after_mistake]) = record("own_log");
+    assert!(after_launch == 0 && after_mistake > 0);
+    assert_eq!(process.kinds().filter(|kind| matches!(kind, Kind::DriverLog(_))).count() as u64, after_mistake);
 }
 
 #[test]

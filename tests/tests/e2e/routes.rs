@@ -39,6 +39,12 @@ fn linking_is_seen() {
 }
 
 #[test]
+fn linking_is_seen_in_a_library_that_was_loaded_locally() {
+    let plugin = shared_object("recorder/routes", &["-DLINKED", "-Wno-unused-function"]);
+    assert_sees_every_call_once(&Run::program("recorder/routes").arg("plugin").arg(plugin).succeed());
+}
+
+#[test]
 fn dlsym_is_seen() {
     assert_sees_every_call_once(&Run::program("recorder/routes").arg("dlsym").succeed());
     assert_sees_every_call_once(&Run::program("recorder/routes").arg("default").succeed());

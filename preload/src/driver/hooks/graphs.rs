@@ -108,9 +108,5 @@ fn update(call: Call, exec: u64, graph: u64) -> CuResult {
 fn launch(call: Call, exec: u64) -> CuResult {
     let stream = call.stream();
     call_out(|| callouts::before_graph_launch(exec, stream));
-    let result = call.record(|_| Kind::GraphLaunch(GraphLaunch { exec }));
-    if result == SUCCESS {
-        call_out(|| callouts::after_graph_launch(exec, stream));
-    }
-    result
+    call.record(|_| Kind::GraphLaunch(GraphLaunch { exec }))
 }

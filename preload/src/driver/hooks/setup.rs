@@ -3,16 +3,20 @@
 use graphwatch_protos::trace::ContextDestroy;
 
 use super::*;
-use crate::driver::{contexts, init, kernels, library, program_log};
-use crate::{callouts, record};
+use crate::driver::library::LogCallback;
+use crate::driver::{contexts, init, kernels, library, log};
+use crate::record;
 
 hooks! {
     cuGetProcAddress (name: Opaque, function: Out<usize>, version: i32, flags: u64) => |call| look_up(call, function);
     cuGetProcAddress_v2 (name: Opaque, function: Out<usize>, version: i32, flags: u64, status: Opaque)
         => |call| look_up(call, function);
     cuInit (flags: u32) => |call| initialize(call);
-    cuLogsRegisterCallback (callback: Option<library::LogCallback>, data: Opaque, handle: Out)
-        => |call| program_log::register(call, callback, data, handle);
+    cuLogsRegisterCallback (callback: Option<LogCallback>, data: usize, handle: Out)
+        => |call| match callback {
+            Some(callback) => log::register_for_program(callback, data, handle).unwrap_or_else(|| call.unrecorded()),
+            None => call.unrecorded(),
+        };
 
     cuDevicePrimaryCtxRetain (context: Out, device: i32) => |call| call.record(|done| {
         if done.succeeded() {
@@ -39,7 +43,6 @@ fn look_up(call: Call, function: Out<usize>) -> CuResult {
 /// Libraries call it over and over, so only a first call or a failure is recorded.
 fn initialize(call: Call) -> CuResult {
     init::driver_used();
-    call_out(callouts::before_init);
     let result = if init::is_initialized() { call.if_it_fails() } else { call.plain() };
     if result == SUCCESS {
         init::driver_initialized();
