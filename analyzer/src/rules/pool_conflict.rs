@@ -142,7 +142,7 @@ fn latest_replays(process: &Process, reader: &Graph, depth: usize) -> u64 {
 /// Walks back through the latest replays to the one that produced the value. `depth` is raised to the number of graphs that
 /// decided the answer, or to `usize::MAX` if an eager write did.
 fn last_writers<'a>(process: &'a Process, buffer: &Buffer, read: &Operand, depth: &mut usize) -> Option<Conflict<'a>> {
-    let (id, place) = process.places.of(buffer)?;
+    let (id, place) = process.places.of(buffer).filter(|_| !buffer.is_internal())?;
     let range = range_read(buffer, read);
     let written = place.last_write.map(|write| write.call);
     let mut intrusion = None;

@@ -184,7 +184,7 @@ fn clash_between(process: &Process, earlier: &Graph, later: &Graph) -> Option<Cl
         })
     });
     through_a_port.or_else(|| {
-        later.footprint.residues().find_map(|(range, residue)| {
+        later.footprint.residues().filter(|(_, residue)| !residue.buffer.is_internal()).find_map(|(range, residue)| {
             earlier.footprint.residues_in(range.clone()).next()?;
             Some(Clash { address: range.start, earlier: Mode::Write, later: Mode::Write, node: residue.writer.call })
         })

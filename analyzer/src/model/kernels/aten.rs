@@ -12,15 +12,20 @@ fn output_first(position: usize) -> Mode {
 
 /// `(int n, functor, std::array<char*, N>, ...)`.
 pub fn contiguous(_: &Kernel, arguments: &Arguments, pointers: &mut Vec<Pointer>) -> bool {
-    const DATA: usize = 2;
-    if arguments.parameters.len() <= DATA {
+    array_at(2, arguments, pointers)
+}
+
+/// A kernel that ATen compiled at run time: `(int n, Array<char*, N>, ...)`.
+pub fn jitted(_: &Kernel, arguments: &Arguments, pointers: &mut Vec<Pointer>) -> bool {
+    array_at(1, arguments, pointers)
+}
+
+fn array_at(parameter: usize, arguments: &Arguments, pointers: &mut Vec<Pointer>) -> bool {
+    if arguments.parameters.len() <= parameter {
         return false;
     }
-    pointers.retain(|pointer| pointer.parameter <= DATA);
-    pointers
-        .iter_mut()
-        .filter(|pointer| pointer.parameter == DATA)
-        .for_each(|pointer| pointer.trust(output_first(pointer.offset)));
+    pointers.retain(|pointer| pointer.parameter <= parameter);
+    pointers.iter_mut().filter(|pointer| pointer.parameter == parameter).for_each(|pointer| pointer.trust(output_first(pointer.offset)));
     true
 }
 
@@ -44,6 +49,18 @@ pub fn strided(_: &Kernel, arguments: &Arguments, pointers: &mut Vec<Pointer>) -
         .iter_mut()
         .filter(|pointer| data.contains(&pointer.offset))
         .for_each(|pointer| pointer.trust(output_first(pointer.offset - start)));
+    true
+}
+
+/// `(long n, lambda)`: an `OffsetCalculator`, the tensor that is written in part or whole, then sources and indices.
+pub fn indexed(_: &Kernel, arguments: &Arguments, pointers: &mut Vec<Pointer>) -> bool {
+    let [_, lambda] = arguments.parameters.as_slice() else { return false };
+    let start = offset_calculator_bytes(if lambda.size as usize > offset_calculator_bytes(3) { 3 } else { 2 });
+    if pointers.iter().all(|pointer| pointer.offset != start) {
+        return false;
+    }
+    pointers.retain(|pointer| (start..start + 48).contains(&pointer.offset));
+    pointers.iter_mut().for_each(|pointer| pointer.trust(if pointer.offset == start { Mode::Update } else { Mode::Read }));
     true
 }
 
@@ -89,7 +106,7 @@ pub fn multi_tensor(kernel: &Kernel, arguments: &Arguments, pointers: &mut Vec<P
     };
     let in_lists = |pointer: &Pointer| pointer.parameter == 0 && pointer.offset / 8 < lists * room;
     // Every tensor takes at least one block.
-    pointers.retain(|pointer| !in_lists(pointer) || pointer.offset / 8 % room < blocks as usize);
+    pointers.retain(|pointer| pointer.parameter > 0 || (in_lists(pointer) && pointer.offset / 8 % room < blocks as usize));
     pointers.sort_by_key(|pointer| (!in_lists(pointer), pointer.offset / 8 % room));
     for pointer in pointers.iter_mut() {
         if in_lists(pointer) {
@@ -115,7 +132,6 @@ fn list_mode(name: &str, list: usize, lists: usize) -> Mode {
     });
     match counts {
         _ if name.contains("LpNormFunctor") || name.contains("LpMaxFunctor") => Mode::Read,
-        _ if name.contains("CopyFunctor") || name.contains("4CopyI") => output_first(list),
         Some((read, written)) if list == written => {
             if list < read {
                 Mode::Update

@@ -2,9 +2,9 @@
 
 use graphwatch_protos::trace::Arguments;
 
-use super::pointers::Pointer;
+use super::pointers::{Pointer, is_address};
 use super::signature::ParameterType;
-use super::{Kernel, aten};
+use super::{Kernel, aten, libraries};
 use crate::model::Mode;
 
 /// Grades a launch's pointers: trusts those that the kernel uses, and removes those that it cannot.
@@ -44,10 +44,20 @@ const FAMILIES: &[Family] = &[
     family(&["2at6native13reduce_kernel"], aten::reduce, Scalars::None),
     family(&["CatArrayBatchedCopy"], aten::cat, Scalars::None),
     family(&["multi_tensor_apply_kernel"], aten::multi_tensor, Scalars::Plain),
+    family(&["gpu_index_kernel", "index_copy_kernel", "index_fill_kernel", "flip_kernel"], aten::indexed, Scalars::None),
+    family(&["_vectorized2_kernel", "_vectorized4_kernel", "_vectorized8_kernel"], aten::jitted, Scalars::None),
     family(&["2at6native", "2at4cuda"], by_signature, Scalars::None),
+    family(&["splitKreduce"], libraries::split_reduction, Scalars::None),
+    family(&["cutlass_80_", "cutlass_75_", "cutlass_70_"], libraries::cutlass, Scalars::None),
+    family(&["xmma_gemm", "implicit_gemm", "nvjet_", "cublasGemv"], libraries::product, Scalars::None),
+    family(&["fmha_cutlass", "flash_fwd_kernel", "flash_fwd_splitkv_kernel", "flash_bwd_dq_dk_dv"], libraries::attention, Scalars::None),
+    family(&["cublas", "cudnn", "cutlass", "_ZN3cub"], by_signature, Scalars::None),
     family(&["cupy_"], cupy, Scalars::Plain),
     family(&["nccl"], doubt_all, Scalars::None),
 ];
+
+/// A `CUtensorMap`, which begins with its tensor's address.
+const TENSOR_MAP_BYTES: u32 = 128;
 
 const UNKNOWN: Family = family(&[], by_signature, Scalars::Plain);
 
@@ -64,12 +74,17 @@ pub fn by_signature(kernel: &Kernel, arguments: &Arguments, pointers: &mut Vec<P
     let marks_const = types.iter().any(|each| matches!(each, ConstPointer | TensorView { constant: true }));
     let mutable = if marks_const { Mode::Update } else { Mode::Unknown };
     pointers.retain(|pointer| types.get(pointer.parameter) != Some(&Float));
-    for pointer in pointers.iter_mut().filter(|pointer| pointer.offset == 0 && !arguments.layout_unknown) {
+    for pointer in pointers.iter_mut().filter(|_| !arguments.layout_unknown) {
+        let parameter = &arguments.parameters[pointer.parameter];
+        let is_small = !parameter.value.is_empty();
+        let is_pointer_array = is_small && parameter.value.as_chunks().0.iter().all(|word| is_address(u64::from_le_bytes(*word)));
+        let is_tensor_map = parameter.size == TENSOR_MAP_BYTES && parameter.pointers.len() == 1;
         match types.get(pointer.parameter) {
+            _ if pointer.offset > 0 && !is_pointer_array => {}
             Some(ConstPointer | TensorView { constant: true }) => pointer.trust(Mode::Read),
             Some(Pointer | TensorView { constant: false }) => pointer.trust(mutable),
             Some(Integer) => {}
-            _ if !arguments.parameters[pointer.parameter].value.is_empty() => pointer.trust(Mode::Unknown),
+            _ if is_small || is_tensor_map => pointer.trust(Mode::Unknown),
             _ => {}
         }
     }
@@ -91,6 +106,7 @@ fn cupy(kernel: &Kernel, arguments: &Arguments, pointers: &mut Vec<Pointer>) -> 
     true
 }
 
+/// NCCL's arguments mix the user's buffers with queues that every collective shares.
 fn doubt_all(_: &Kernel, _: &Arguments, _: &mut Vec<Pointer>) -> bool {
     true
 }

@@ -5,6 +5,7 @@
 
 mod aten;
 mod families;
+mod libraries;
 mod pointers;
 mod scalars;
 mod signature;
@@ -18,7 +19,7 @@ use self::families::Family;
 use self::pointers::Pointer;
 pub use self::scalars::Scalar;
 use self::signature::ParameterType;
-use super::{Definitions, Mode, Operand, Work};
+use super::{Access, Definitions, Mode, Operand, Work};
 
 /// What a kernel's name tells.
 #[derive(Debug)]
@@ -74,6 +75,7 @@ pub struct Invocation {
     pub writes_zeros: bool,
     /// `None` when it has no scalars.
     pub scalar_hash: Option<u64>,
+    pub(super) workspace: Option<u64>,
     scalars: Vec<Scalar>,
     operands: Vec<Operand>,
     /// For a multi-tensor kernel: how many operands, from the first, make up each whole column of its lists.
@@ -92,6 +94,7 @@ impl Invocation {
             writes_zeros: matches!(scalars[..], [Scalar::Narrow(0) | Scalar::Wide(0)])
                 && kernel.mentions(&["FillFunctor"]),
             scalar_hash: (!scalars.is_empty()).then(|| rustc_hash::FxBuildHasher.hash_one(&scalars)),
+            workspace: pointers.iter().find(|pointer| pointer.is_workspace).map(|pointer| pointer.operand.address),
             columns: whole_columns(&kernel, &pointers),
             operands: pointers.iter().map(|pointer| pointer.operand).collect(),
             scalars,
@@ -168,12 +171,23 @@ fn pairing(kernel: &Kernel, arguments: &Arguments, pointers: &[Pointer], scalars
     }
 }
 
-/// The first to be given a fresh allocation must be its writer.
+/// Sharpens the grades with what the allocations tell.
 pub(super) fn refine(work: &mut Work) {
-    for access in work.accesses.iter_mut().filter(|access| access.operand.trusted) {
-        let is_fresh = !access.buffer.touched.replace(true) && !access.buffer.is_foreign();
-        if is_fresh && matches!(access.operand.mode, Mode::Unknown | Mode::Update) {
-            access.operand.mode = Mode::Write;
+    let workspace = work.action.invocation().and_then(|invocation| invocation.workspace);
+    for Access { operand, buffer } in &mut work.accesses {
+        if workspace == Some(operand.address) && buffer.is_one_value() {
+            buffer.internal.set(true);
+        }
+        if buffer.touched.get() || buffer.is_foreign() {
+            continue;
+        }
+        // The first to be given a fresh allocation must be its writer. Even a doubtful pointer is no leftover, if it is
+        // to the start of a buffer that the same call has only just allocated.
+        let made_for_it = work.call.stack.python != 0 && buffer.allocated.stack.python == work.call.stack.python;
+        operand.trusted |= operand.mode == Mode::Unknown && operand.address == buffer.address && made_for_it;
+        buffer.touched.set(operand.trusted);
+        if operand.trusted && operand.mode != Mode::Read {
+            operand.mode = Mode::Write;
         }
     }
 }

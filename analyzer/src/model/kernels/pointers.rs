@@ -15,6 +15,8 @@ pub struct Pointer {
     /// Within the parameter.
     pub offset: usize,
     pub operand: Operand,
+    /// A library's scratch memory, which any call may use and none relies on.
+    pub is_workspace: bool,
 }
 
 impl Pointer {
@@ -40,6 +42,7 @@ pub fn find(parameters: &[Parameter]) -> Vec<Pointer> {
             parameter: index,
             offset,
             operand: Operand { address, bytes: 0, mode: Mode::Unknown, trusted: false },
+is_workspace: false,
         }));
     }
     pointers

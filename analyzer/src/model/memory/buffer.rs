@@ -40,7 +40,7 @@ pub struct Buffer {
     /// Its last write outside graphs filled it with zeros.
     pub(in crate::model) zeroed: Cell<bool>,
     pub(in crate::model) last_write: Cell<Option<Touch>>,
-    /// It holds a framework's own random-number state.
+    /// A framework's random-number state or a library's workspace: no data of the program's.
     pub(in crate::model) internal: Cell<bool>,
     pub(in crate::model) place: Cell<Option<PlaceId>>,
 }

@@ -1,0 +1,72 @@
+//! The layouts of cuBLAS's, cuDNN's and the attention libraries' kernels.
+//!
+//! They take one large struct, in which the offsets change with the version but the order does not: the two inputs, the
+//! output, then a bias or a workspace, and copies of all of these in TMA descriptors.
+
+use graphwatch_protos::trace::Arguments;
+
+use super::Kernel;
+use super::pointers::Pointer;
+use crate::model::Mode;
+
+/// Matrix products and convolutions: `A, B, D`.
+pub fn product(kernel: &Kernel, arguments: &Arguments, pointers: &mut Vec<Pointer>) -> bool {
+    // The batched forms point to arrays of pointers.
+    if arguments.parameters.len() != 1 || pointers.len() < 3 || kernel.mentions(&["TensorBatched"]) {
+        return false;
+    }
+    let main = [pointers[0], pointers[1], pointers[2]];
+    let bias_offset = if kernel.mentions(&["gemmSN"]) { 136 } else { main[2].offset + 8 };
+    pointers.retain(|pointer| pointer.offset <= main[2].offset || main.iter().all(|main| main.operand != pointer.operand));
+    for (position, pointer) in pointers.iter_mut().enumerate() {
+        match position {
+            2 => pointer.trust(Mode::Write),
+            _ if position < 2 || pointer.offset == bias_offset => pointer.trust(Mode::Read),
+            _ => pointer.operand.mode = Mode::Read,
+        }
+    }
+    if kernel.mentions(&["xmma"]) {
+        const WORKSPACE: std::ops::Range<usize> = 328..408;
+        pointers.retain(|pointer| pointer.operand.trusted || !WORKSPACE.contains(&pointer.offset));
+    }
+    true
+}
+
+/// cuBLAS's CUTLASS kernels end with `A, B, C, D`. `C` is a bias, or unused; `D` is the output, or a workspace.
+pub fn cutlass(_: &Kernel, arguments: &Arguments, pointers: &mut Vec<Pointer>) -> bool {
+    let Some(start) = pointers.len().checked_sub(4).filter(|_| arguments.parameters.len() == 1) else { return false };
+    if pointers[start + 3].offset.checked_sub(pointers[start].offset) != Some(24) {
+        return false;
+    }
+    pointers.drain(..start);
+    pointers[..2].iter_mut().for_each(|pointer| pointer.trust(Mode::Read));
+    pointers[2].operand.mode = Mode::Read;
+    if pointers[2].operand.address == pointers[3].operand.address {
+        pointers.remove(2);
+    }
+    pointers.last_mut().into_iter().for_each(|output| output.trust(Mode::Write));
+    true
+}
+
+/// `(parameters, workspace, C, D, ...)`: sums the partial products that a split kernel left in the workspace.
+pub fn split_reduction(kernel: &Kernel, arguments: &Arguments, pointers: &mut Vec<Pointer>) -> bool {
+    pointers.retain(|pointer| pointer.parameter > 0);
+    super::families::by_signature(kernel, arguments, pointers);
+    let output = pointers.iter().find(|pointer| pointer.operand.mode.writes()).map(|pointer| pointer.operand.address);
+    pointers.retain(|pointer| pointer.operand.mode.writes() || Some(pointer.operand.address) != output);
+    for pointer in pointers {
+        pointer.is_workspace = pointer.parameter == 1;
+        if Some(pointer.operand.address) == output {
+            pointer.trust(Mode::Write);
+        } else if pointer.operand.mode.writes() {
+            pointer.operand.trusted = false;
+        }
+    }
+    true
+}
+
+/// FlashAttention's and memory-efficient attention's structs begin with the queries, keys and values.
+pub fn attention(_: &Kernel, _: &Arguments, pointers: &mut Vec<Pointer>) -> bool {
+    pointers.iter_mut().filter(|pointer| pointer.parameter == 0 && pointer.offset < 24).for_each(|pointer| pointer.trust(Mode::Read));
+    true
+}
