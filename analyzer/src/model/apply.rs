@@ -125,10 +125,10 @@ impl Process {
             let touch = Touch { operand: access.operand, call: work.call, moment };
             if touch.operand.mode.may_write() {
                 access.buffer.last_write.set(Some(touch));
-                access.buffer.zeroed.set(work.action.writes_zeros());
             }
             if touch.operand.trusted && touch.operand.mode.writes() {
                 access.buffer.filled_by.set(Some(work.action.kernel_name()));
+                access.buffer.zeroed.set(work.action.writes_zeros());
             }
             if touch.operand.mode.may_read() {
                 access.buffer.read.set(true);

@@ -5,8 +5,8 @@ use rustc_hash::{FxHashMap, FxHasher};
 
 use super::{Findings, Rule, RuleInfo};
 use crate::finding::{Finding, Severity};
-use crate::model::graphs::Residue;
-use crate::model::{Buffer, Call, Effect, Graph, GraphId, Line, Mode, Operand, Process, Step, Topics};
+use crate::model::graphs::{Residue, Use};
+use crate::model::{Access, Buffer, Call, Effect, Graph, GraphId, Line, Mode, Operand, Place, Process, Step, Topics};
 
 pub const INFO: RuleInfo = RuleInfo {
     name: "pool-conflict",
@@ -57,14 +57,29 @@ struct Conflict<'a> {
     produced: Call,
 }
 
+/// A read from a private pool.
+struct Read<'a> {
+    buffer: &'a Buffer,
+    operand: &'a Operand,
+    call: &'a Call,
+    /// The graph that reads; `None` for eager work.
+    graph: Option<GraphId>,
+    /// The reader certainly means this buffer. One that comes after its free may mean any that has had the address.
+    identified: bool,
+}
+
 impl Rule for PoolConflict {
     fn observe(&mut self, process: &Process, step: &Step) {
         match &step.effect {
             Effect::Ran(work, _) => {
-                // A kernel that we do not know may be about to refill the buffer.
-                let mut reads =
-                    work.trusted().filter(|access| access.buffer.is_pooled() && surely_reads(&access.operand));
-                reads.any(|access| self.check(process, &access.buffer, &access.operand, &step.call, None, &mut 0));
+                let mut pooled = work.trusted().filter(|access| access.buffer.is_pooled());
+                pooled.any(|Access { buffer, operand }| {
+                    self.check(
+                        process,
+                        &Read { buffer, operand, call: &step.call, graph: None, identified: false },
+                        &mut 0,
+                    )
+                });
             }
             Effect::Replayed(id, _) => {
                 process.graphs.get(*id).into_iter().for_each(|graph| self.check_inputs(process, graph, step))
@@ -85,51 +100,38 @@ impl PoolConflict {
             return;
         }
         // An eager write can only repair a buffer, so an order of replays stays harmless unless it relied on one.
-        let known =
-            self.cleared.get(&graph.id).is_some_and(|&(depth, hash)| latest_replays(process, graph, depth) == hash);
-        let inputs = graph.footprint.pool_inputs.iter().map(|&port| &graph.footprint.ports[port]);
+        if self.cleared.get(&graph.id).is_some_and(|&(depth, hash)| latest_replays(process, graph, depth) == hash) {
+            return;
+        }
+        let is_managed = process.definitions.in_graph_trees(&graph.created);
         let mut depth = 0;
-        let mut suspects: Box<dyn Iterator<Item = _>> = match known {
-            true => Box::new(graph.changed().filter(|port| port.reads && port.buffer.is_pooled())),
-            false => Box::new(inputs),
-        };
-        let broken = suspects.any(|port| {
-            let first = port.trusted_uses().next().filter(|used| surely_reads(&used.operand));
-            first.is_some_and(|used| {
-                self.check(process, &port.buffer, &used.operand, &step.call, Some(graph.id), &mut depth)
+        let broken = graph.footprint.pool_inputs.iter().map(|&port| &graph.footprint.ports[port]).any(|port| {
+            let is_its_own = port.writes && port.buffer.capture == graph.capture;
+            port.trusted_uses().next().filter(|_| !is_its_own).is_some_and(|Use { operand, work }| {
+                let identified =
+                    !is_managed && port.buffer.freed().is_none_or(|freed| freed.sequence > work.call.sequence);
+                let read = Read { buffer: &port.buffer, operand, call: &step.call, graph: Some(graph.id), identified };
+                self.check(process, &read, &mut depth)
             })
         });
         if broken || depth == usize::MAX {
             self.cleared.remove(&graph.id);
-        } else if !known {
+        } else {
             self.cleared.insert(graph.id, (depth, latest_replays(process, graph, depth)));
         }
     }
 
-    /// Reports a read of `buffer` if it finds another graph's leftovers.
-    fn check(
-        &mut self,
-        process: &Process,
-        buffer: &Buffer,
-        read: &Operand,
-        call: &Call,
-        reader: Option<GraphId>,
-        depth: &mut usize,
-    ) -> bool {
-        let conflict = last_writers(process, buffer, read, depth);
+    /// Reports the read if it finds another graph's leftovers.
+    fn check(&mut self, process: &Process, read: &Read, depth: &mut usize) -> bool {
+        let conflict = last_writers(process, read, depth);
         let Some(conflict) = conflict.filter(|conflict| process.tally.intact_since(&conflict.produced)) else {
             return false;
         };
         let Some(overwrite) = conflict.intruder.last_replay.map(|replay| replay.call) else { return false };
         let line = |call: &Call| process.definitions.user_line(call.stack);
-        self.findings
-            .report((line(&overwrite), line(call)), || conflict.describe(process, buffer, call, reader, &overwrite));
+        self.findings.report((line(&overwrite), line(read.call)), || conflict.describe(process, read, &overwrite));
         true
     }
-}
-
-fn surely_reads(operand: &Operand) -> bool {
-    matches!(operand.mode, Mode::Read | Mode::Update)
 }
 
 fn latest_replays(process: &Process, reader: &Graph, depth: usize) -> u64 {
@@ -140,26 +142,26 @@ fn latest_replays(process: &Process, reader: &Graph, depth: usize) -> u64 {
 }
 
 /// Walks back through the latest replays to the one that produced the value. `depth` is raised to the number of graphs that
-/// decided the answer, or to `usize::MAX` if an eager write did.
-fn last_writers<'a>(process: &'a Process, buffer: &Buffer, read: &Operand, depth: &mut usize) -> Option<Conflict<'a>> {
-    let (id, place) = process.places.of(buffer).filter(|_| !buffer.is_internal())?;
-    let range = range_read(buffer, read);
+/// decided the answer, or to `usize::MAX` if none did.
+fn last_writers<'a>(process: &'a Process, read: &Read, depth: &mut usize) -> Option<Conflict<'a>> {
+    // A kernel that we do not know may be about to refill the buffer.
+    let surely_reads = matches!(read.operand.mode, Mode::Read | Mode::Update) && !read.buffer.is_internal();
+    let (id, place) = process.places.of(read.buffer).filter(|_| surely_reads)?;
+    let is_ours = |buffer: &Buffer| process.places.of(buffer).is_some_and(|(other, _)| other == id);
     let written = place.last_write.map(|write| write.call);
     let mut intrusion = None;
     for (walked, graph) in process.graphs.replayed_since(written.map_or(0, |write| write.sequence)).enumerate() {
         *depth = (*depth).max(walked + 1);
-        let is_ours = |other: &Buffer| process.places.of(other).is_some_and(|(other, _)| other == id);
-        let produces = graph.footprint.residue_at(read.address).is_some_and(|residue| is_ours(&residue.buffer))
-            || (place.users.iter().filter(|user| user.graph == graph.id)).any(|user| {
-                user.resolve(&process.graphs)
-                    .is_some_and(|(_, port)| port.may_write && !overwritten_within(graph, read))
-            });
+        let produces = match graph.footprint.residue_at(read.operand.address) {
+            Some(residue) if is_ours(&residue.buffer) => !read.identified || residue.buffer.id() == read.buffer.id(),
+            _ => may_write(process, graph, place),
+        };
         if produces {
             let (intruder, residue) = intrusion?;
             return Some(Conflict { intruder, residue, producer: Some(graph.id), produced: graph.last_replay?.call });
         }
         let scratch =
-            graph.footprint.residues_in(range.clone()).find(|residue| is_scratch(process, graph, residue, buffer));
+            graph.footprint.residues_in(read.range()).find(|residue| read.cannot_mean(process, graph, residue));
         intrusion = intrusion.or(scratch.map(|residue| (graph, residue)));
     }
     *depth = usize::MAX;
@@ -167,53 +169,51 @@ fn last_writers<'a>(process: &'a Process, buffer: &Buffer, read: &Operand, depth
     Some(Conflict { intruder, residue, producer: None, produced })
 }
 
-/// A backward graph reads a saved activation, and then reuses its block.
-fn overwritten_within(graph: &Graph, read: &Operand) -> bool {
-    graph.footprint.residue_at(read.address).is_some_and(|residue| residue.buffer.is_temporary())
+fn may_write(process: &Process, graph: &Graph, place: &Place) -> bool {
+    let mut own =
+        place.users.iter().filter(|user| user.graph == graph.id).filter_map(|user| user.resolve(&process.graphs));
+    own.any(|(_, port)| port.may_write)
 }
 
-/// A kernel's pointer has no length. One to the start of a live tensor is taken to mean all of it.
-fn range_read(buffer: &Buffer, read: &Operand) -> Range<u64> {
-    let whole = read.bytes == 0 && read.address == buffer.address && buffer.freed().is_none();
-    read.address..if whole { buffer.end() } else { read.end() }
-}
+impl Read<'_> {
+    /// A kernel's pointer has no length. One to the start of a tensor that we are sure of is taken to mean all of it.
+    fn range(&self) -> Range<u64> {
+        let Self { buffer, operand, .. } = self;
+        let whole =
+            operand.bytes == 0 && operand.address == buffer.address && (self.identified || buffer.freed().is_none());
+        operand.address..if whole { buffer.end() } else { operand.end() }
+    }
 
-/// Whether nobody can mean to read `residue`. An output that is held weakly looks freed too, so a block that outlived its
-/// capture counts only if its own graph consumed it and the reader holds a live tensor that was put in its place.
-fn is_scratch(process: &Process, graph: &Graph, residue: &Residue, victim: &Buffer) -> bool {
-    let replaced = residue.buffer.freed().is_some_and(|freed| freed.sequence < victim.allocated.sequence);
-    residue.buffer.is_temporary()
-        || (replaced
-            && residue.consumed
-            && victim.freed().is_none()
-            && !process.definitions.in_graph_trees(&graph.created))
+    /// An output that is held weakly looks freed too. So unless the reader is identified, a block that outlived its capture
+    /// counts only if its own graph consumed it and the reader holds a live tensor that was put in its place.
+    fn cannot_mean(&self, process: &Process, graph: &Graph, residue: &Residue) -> bool {
+        let replaced = residue.buffer.freed().is_some_and(|freed| freed.sequence < self.buffer.allocated.sequence);
+        let is_managed = process.definitions.in_graph_trees(&graph.created);
+        self.identified
+            || residue.buffer.is_temporary()
+            || (replaced && residue.consumed && self.buffer.freed().is_none() && !is_managed)
+    }
 }
 
 impl Conflict<'_> {
-    fn describe(
-        &self,
-        process: &Process,
-        buffer: &Buffer,
-        read: &Call,
-        reader: Option<GraphId>,
-        overwrite: &Call,
-    ) -> Finding {
+    fn describe(&self, process: &Process, read: &Read, overwrite: &Call) -> Finding {
+        let buffer = read.buffer;
         let (intruder, what) = (self.intruder.id, buffer.describe());
         let source = self.producer.map_or("was written before".into(), |producer| format!("{producer} produced"));
-        let read_by = reader.map_or("read here".into(), |reader| format!("read here, by {reader}"));
+        let read_by = read.graph.map_or("read here".into(), |reader| format!("read here, by {reader}"));
         let node = self.residue.writer.action.name(&process.definitions);
         Finding::new(
             Severity::Error,
-            format!("a {what} that {source} is read after {intruder}, which shares its pool, overwrote it with a temporary"),
+            format!("a {what} that {source} is read after {intruder}, which shares its pool, overwrote it"),
             format!(
                 "consume or clone it before {intruder} replays, replay the graphs in the order in which they were captured, \
                  or capture them into separate pools"
             ),
         )
-        .at(process, read, read_by)
+        .at(process, read.call, read_by)
         .at(process, overwrite, format!("overwritten by this replay of {intruder}"))
         .at(process, &self.produced, "produced here")
-        .at(process, &self.residue.writer.call, format!("the temporary was captured here, by {node}"))
+        .at(process, &self.residue.writer.call, format!("the write over it was captured here, by {node}"))
         .at(process, &buffer.allocated, "allocated here")
         .address(buffer.address)
     }

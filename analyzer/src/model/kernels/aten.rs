@@ -25,7 +25,10 @@ fn array_at(parameter: usize, arguments: &Arguments, pointers: &mut Vec<Pointer>
         return false;
     }
     pointers.retain(|pointer| pointer.parameter <= parameter);
-    pointers.iter_mut().filter(|pointer| pointer.parameter == parameter).for_each(|pointer| pointer.trust(output_first(pointer.offset)));
+    pointers
+        .iter_mut()
+        .filter(|pointer| pointer.parameter == parameter)
+        .for_each(|pointer| pointer.trust(output_first(pointer.offset)));
     true
 }
 
@@ -60,7 +63,9 @@ pub fn indexed(_: &Kernel, arguments: &Arguments, pointers: &mut Vec<Pointer>) -
         return false;
     }
     pointers.retain(|pointer| (start..start + 48).contains(&pointer.offset));
-    pointers.iter_mut().for_each(|pointer| pointer.trust(if pointer.offset == start { Mode::Update } else { Mode::Read }));
+    pointers
+        .iter_mut()
+        .for_each(|pointer| pointer.trust(if pointer.offset == start { Mode::Update } else { Mode::Read }));
     true
 }
 
@@ -106,7 +111,8 @@ pub fn multi_tensor(kernel: &Kernel, arguments: &Arguments, pointers: &mut Vec<P
     };
     let in_lists = |pointer: &Pointer| pointer.parameter == 0 && pointer.offset / 8 < lists * room;
     // Every tensor takes at least one block.
-    pointers.retain(|pointer| pointer.parameter > 0 || (in_lists(pointer) && pointer.offset / 8 % room < blocks as usize));
+    pointers
+        .retain(|pointer| pointer.parameter > 0 || (in_lists(pointer) && pointer.offset / 8 % room < blocks as usize));
     pointers.sort_by_key(|pointer| (!in_lists(pointer), pointer.offset / 8 % room));
     for pointer in pointers.iter_mut() {
         if in_lists(pointer) {

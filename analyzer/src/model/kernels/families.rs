@@ -44,13 +44,22 @@ const FAMILIES: &[Family] = &[
     family(&["2at6native13reduce_kernel"], aten::reduce, Scalars::None),
     family(&["CatArrayBatchedCopy"], aten::cat, Scalars::None),
     family(&["multi_tensor_apply_kernel"], aten::multi_tensor, Scalars::Plain),
-    family(&["gpu_index_kernel", "index_copy_kernel", "index_fill_kernel", "flip_kernel"], aten::indexed, Scalars::None),
+    family(
+        &["gpu_index_kernel", "index_copy_kernel", "index_fill_kernel", "flip_kernel"],
+        aten::indexed,
+        Scalars::None,
+    ),
     family(&["_vectorized2_kernel", "_vectorized4_kernel", "_vectorized8_kernel"], aten::jitted, Scalars::None),
     family(&["2at6native", "2at4cuda"], by_signature, Scalars::None),
+    family(&["gemm_largek"], libraries::large_k, Scalars::None),
     family(&["splitKreduce"], libraries::split_reduction, Scalars::None),
     family(&["cutlass_80_", "cutlass_75_", "cutlass_70_"], libraries::cutlass, Scalars::None),
     family(&["xmma_gemm", "implicit_gemm", "nvjet_", "cublasGemv"], libraries::product, Scalars::None),
-    family(&["fmha_cutlass", "flash_fwd_kernel", "flash_fwd_splitkv_kernel", "flash_bwd_dq_dk_dv"], libraries::attention, Scalars::None),
+    family(
+        &["fmha_cutlass", "flash_fwd_kernel", "flash_fwd_splitkv_kernel", "flash_bwd_dq_dk_dv"],
+        libraries::attention,
+        Scalars::None,
+    ),
     family(&["cublas", "cudnn", "cutlass", "_ZN3cub"], by_signature, Scalars::None),
     family(&["cupy_"], cupy, Scalars::Plain),
     family(&["nccl"], doubt_all, Scalars::None),
@@ -77,7 +86,8 @@ pub fn by_signature(kernel: &Kernel, arguments: &Arguments, pointers: &mut Vec<P
     for pointer in pointers.iter_mut().filter(|_| !arguments.layout_unknown) {
         let parameter = &arguments.parameters[pointer.parameter];
         let is_small = !parameter.value.is_empty();
-        let is_pointer_array = is_small && parameter.value.as_chunks().0.iter().all(|word| is_address(u64::from_le_bytes(*word)));
+        let is_pointer_array =
+            is_small && parameter.value.as_chunks().0.iter().all(|word| is_address(u64::from_le_bytes(*word)));
         let is_tensor_map = parameter.size == TENSOR_MAP_BYTES && parameter.pointers.len() == 1;
         match types.get(pointer.parameter) {
             _ if pointer.offset > 0 && !is_pointer_array => {}

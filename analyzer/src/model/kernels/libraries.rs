@@ -17,7 +17,8 @@ pub fn product(kernel: &Kernel, arguments: &Arguments, pointers: &mut Vec<Pointe
     }
     let main = [pointers[0], pointers[1], pointers[2]];
     let bias_offset = if kernel.mentions(&["gemmSN"]) { 136 } else { main[2].offset + 8 };
-    pointers.retain(|pointer| pointer.offset <= main[2].offset || main.iter().all(|main| main.operand != pointer.operand));
+    pointers
+        .retain(|pointer| pointer.offset <= main[2].offset || main.iter().all(|main| main.operand != pointer.operand));
     for (position, pointer) in pointers.iter_mut().enumerate() {
         match position {
             2 => pointer.trust(Mode::Write),
@@ -27,7 +28,7 @@ pub fn product(kernel: &Kernel, arguments: &Arguments, pointers: &mut Vec<Pointe
     }
     if kernel.mentions(&["xmma"]) {
         const WORKSPACE: std::ops::Range<usize> = 328..408;
-        pointers.retain(|pointer| pointer.operand.trusted || !WORKSPACE.contains(&pointer.offset));
+        pointers[3..].iter_mut().for_each(|pointer| pointer.is_workspace = WORKSPACE.contains(&pointer.offset));
     }
     true
 }
@@ -38,13 +39,24 @@ pub fn cutlass(_: &Kernel, arguments: &Arguments, pointers: &mut Vec<Pointer>) -
     if pointers[start + 3].offset.checked_sub(pointers[start].offset) != Some(24) {
         return false;
     }
-    pointers.drain(..start);
-    pointers[..2].iter_mut().for_each(|pointer| pointer.trust(Mode::Read));
-    pointers[2].operand.mode = Mode::Read;
-    if pointers[2].operand.address == pointers[3].operand.address {
-        pointers.remove(2);
+    let [semaphores @ .., a, b, c, d] = pointers.as_mut_slice() else { return false };
+    semaphores.iter_mut().for_each(|pointer| pointer.is_workspace = true);
+    a.trust(Mode::Read);
+    b.trust(Mode::Read);
+    c.operand.mode = Mode::Read;
+    d.trust(Mode::Write);
+    if c.operand.address == d.operand.address {
+        pointers.remove(start + 2);
     }
-    pointers.last_mut().into_iter().for_each(|output| output.trust(Mode::Write));
+    true
+}
+
+/// `(C, A, B, ...)`, then locks that lie in the workspace.
+pub fn large_k(kernel: &Kernel, arguments: &Arguments, pointers: &mut Vec<Pointer>) -> bool {
+    super::families::by_signature(kernel, arguments, pointers);
+    pointers
+        .iter_mut()
+        .for_each(|pointer| pointer.is_workspace = pointer.parameter > 2 && pointer.operand.mode.writes());
     true
 }
 
@@ -67,6 +79,9 @@ pub fn split_reduction(kernel: &Kernel, arguments: &Arguments, pointers: &mut Ve
 
 /// FlashAttention's and memory-efficient attention's structs begin with the queries, keys and values.
 pub fn attention(_: &Kernel, _: &Arguments, pointers: &mut Vec<Pointer>) -> bool {
-    pointers.iter_mut().filter(|pointer| pointer.parameter == 0 && pointer.offset < 24).for_each(|pointer| pointer.trust(Mode::Read));
+    pointers
+        .iter_mut()
+        .filter(|pointer| pointer.parameter == 0 && pointer.offset < 24)
+        .for_each(|pointer| pointer.trust(Mode::Read));
     true
 }

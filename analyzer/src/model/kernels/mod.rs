@@ -173,21 +173,27 @@ fn pairing(kernel: &Kernel, arguments: &Arguments, pointers: &[Pointer], scalars
 
 /// Sharpens the grades with what the allocations tell.
 pub(super) fn refine(work: &mut Work) {
-    let workspace = work.action.invocation().and_then(|invocation| invocation.workspace);
-    for Access { operand, buffer } in &mut work.accesses {
-        if workspace == Some(operand.address) && buffer.is_one_value() {
-            buffer.internal.set(true);
-        }
-        if buffer.touched.get() || buffer.is_foreign() {
+    if let Some(workspace) = work.action.invocation().and_then(|invocation| invocation.workspace) {
+        let scratch =
+            work.accesses.iter().filter(|access| access.operand.address == workspace && access.buffer.is_one_value());
+        scratch.for_each(|access| access.buffer.internal.set(true));
+        work.accesses.retain(|access| access.operand.trusted || !access.buffer.is_internal());
+    }
+    for position in 0..work.accesses.len() {
+        let Access { operand, buffer } = &work.accesses[position];
+        if buffer.touched.get() || buffer.is_foreign() || operand.mode == Mode::Read {
             continue;
         }
-        // The first to be given a fresh allocation must be its writer. Even a doubtful pointer is no leftover, if it is
-        // to the start of a buffer that the same call has only just allocated.
+        // The first to be given a fresh allocation must be its writer, and has nothing there to read. Even a doubtful
+        // pointer is no leftover if it is to the start of a buffer that the same call has only just allocated.
         let made_for_it = work.call.stack.python != 0 && buffer.allocated.stack.python == work.call.stack.python;
-        operand.trusted |= operand.mode == Mode::Unknown && operand.address == buffer.address && made_for_it;
-        buffer.touched.set(operand.trusted);
-        if operand.trusted && operand.mode != Mode::Read {
-            operand.mode = Mode::Write;
+        if operand.trusted || (made_for_it && operand.address == buffer.address) {
+            buffer.touched.set(true);
+            let address = operand.address;
+            for same in work.accesses.iter_mut().filter(|access| access.operand.address == address) {
+                (same.operand.trusted, same.operand.mode) = (true, Mode::Write);
+            }
         }
     }
+    work.trusted().for_each(|access| access.buffer.touched.set(true));
 }

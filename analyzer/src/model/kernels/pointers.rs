@@ -42,7 +42,7 @@ pub fn find(parameters: &[Parameter]) -> Vec<Pointer> {
             parameter: index,
             offset,
             operand: Operand { address, bytes: 0, mode: Mode::Unknown, trusted: false },
-is_workspace: false,
+            is_workspace: false,
         }));
     }
     pointers

@@ -97,7 +97,8 @@ fn identifiers(mut rest: &str) -> impl Iterator<Item = &str> {
 
 /// "CUDAFunctor_add" for one of ATen's elementwise kernels, "softmax_warp_forward" for a templated one.
 pub fn short_name(name: &str) -> &str {
-    const NAMESPACES: [&str; 9] = ["at", "native", "cuda", "detail", "cub", "c10", "internal", "cudnn", "cutlass"];
+    const NAMESPACES: [&str; 10] =
+        ["at", "native", "cuda", "detail", "cub", "c10", "internal", "cudnn", "cutlass", "cublasLt"];
     const WRAPPERS: [&str; 8] = [
         "elementwise_kernel",
         "gpu_kernel_impl",
@@ -114,11 +115,14 @@ pub fn short_name(name: &str) -> &str {
             && !WRAPPERS.iter().any(|wrapper| identifier.contains(wrapper))
             && !identifier.starts_with("Kernel")
     };
-    match name.strip_prefix("_Z") {
+    let name = match name.strip_prefix("_Z") {
         Some(mangled) => identifiers(mangled).find(tells).unwrap_or(name),
         None if name.is_empty() => "a kernel",
         None => name,
-    }
+    };
+    // A library's names go on with types and tile sizes.
+    let is_catalogued = ["_xmma_", "cutlass_"].iter().any(|mark| name.contains(mark));
+    name.find("gemm_").filter(|_| is_catalogued).map_or(name, |at| &name[..at + "gemm".len()])
 }
 
 #[cfg(test)]

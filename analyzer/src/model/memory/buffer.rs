@@ -37,7 +37,7 @@ pub struct Buffer {
     pub(in crate::model) filled_by: Cell<Option<u32>>,
     /// Whether anything outside graphs may have read it.
     pub(in crate::model) read: Cell<bool>,
-    /// Its last write outside graphs filled it with zeros.
+    /// Its last certain write outside graphs filled it with zeros.
     pub(in crate::model) zeroed: Cell<bool>,
     pub(in crate::model) last_write: Cell<Option<Touch>>,
     /// A framework's random-number state or a library's workspace: no data of the program's.

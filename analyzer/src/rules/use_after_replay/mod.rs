@@ -45,7 +45,8 @@ up; and torch.compile's own error.
 Limits:
 
 - One read of one stale alias looks exactly like a read of the latest result, and is missed.
-- Old results that are served from a cache are found only where the `holders` adapter runs; `coverage` lists it.
+- Old results that are served from a cache are found only where the `holders` adapter runs; `coverage` lists it. It does not
+  count references to a container around the output, nor those from CuPy or DLPack.
 - `out - out` that is followed by `backward()` is taken for `x - x.detach()`.
 ";
 

@@ -118,16 +118,20 @@ impl Value {
         let matches_the_pile = self.kept >= 2 && (self.kept - 1..=self.kept + 1).contains(&results);
         let matches_the_replays =
             results == self.unread_run || results == self.site_run || (reads.widest > 3 && results == self.replays);
-        let refuted = self.never_kept || (self.ever_kept && self.kept < 2);
+        // A benchmark may run any kernel as often as it replayed. Copies and joins count even where no holder was seen,
+        // since references to a tuple or a dict around the output are not counted.
+        let collects = reads.widest > 2 || reads.reader.1 == 0;
+        let refuted = (self.never_kept || self.ever_kept) && self.kept < 2 && !collects;
         results >= 3 && (matches_the_pile || (matches_the_replays && !refuted))
     }
 
     fn pairs(&self, reads: &Reads, habits: &Habits) -> bool {
-        if reads.widest != 2 || self.unread_run < 2 || self.never_kept || reads.pairing == Pairing::Tests {
+        if reads.widest != 2 || self.unread_run < 2 || reads.pairing == Pairing::Tests {
             return false;
         }
         let kept_the_lost_one = self.latest_kept.is_some() && self.latest_kept == self.previous_replay;
-        let pointless_otherwise = habits.after_one_lost >= 2 && !self.stateful;
+        let pointless_otherwise = habits.after_one_lost >= 2 && !self.stateful && !self.never_kept;
+        // The last needs no holder: autograd keeps a gradient where Python cannot see it.
         kept_the_lost_one || pointless_otherwise || (self.unread_run == 2 && reads.pairing == Pairing::Unusual)
     }
 
