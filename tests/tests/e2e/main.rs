@@ -11,6 +11,7 @@ mod gpu_failures;
 mod gpu_time;
 mod native_frames;
 mod python_stacks;
+mod real_traces;
 mod recorded_calls;
 mod routes;
 mod size_cap;
