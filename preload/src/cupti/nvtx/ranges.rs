@@ -17,6 +17,7 @@ pub const CORE: &[(usize, *const ())] = &[
     (7, end as _),
     (8, push_with_attributes as _),
     (9, push as _),
+    (10, push_wide as _),
     (11, pop as _),
 ];
 pub const DOMAINS: &[(usize, *const ())] = &[
@@ -126,6 +127,11 @@ extern "C" fn end_in_domain(_domain: u64, range: u64) {
 extern "C" fn push(name: Text) -> c_int {
     annotate(Kind::Push, DEFAULT_DOMAIN, || name.id());
     DEPTH_NOT_TRACKED
+}
+
+/// The name is not read, but the range must be there for its pop.
+extern "C" fn push_wide(_name: *const u32) -> c_int {
+    push_with_attributes(None)
 }
 
 extern "C" fn push_with_attributes(attributes: Option<&Attributes>) -> c_int {
