@@ -29,11 +29,6 @@ pub fn before_graph_launch(exec: u64, _stream: u64) {
     adapters::notify(Moment::BeforeGraphLaunch { exec });
 }
 
-/// Before a call that begins a capture or creates an empty graph.
-pub fn before_new_graph() {
-    crate::cupti::before_new_graph();
-}
-
 pub fn capture_began(stream: u64) {
     adapters::notify(Moment::CaptureBegan { stream });
 }

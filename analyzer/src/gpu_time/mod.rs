@@ -3,15 +3,13 @@
 mod launches;
 mod nodes;
 
-use std::collections::VecDeque;
-use std::collections::hash_map::Entry;
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use graphwatch_protos::trace::{GPU_TIME, GpuCall, GpuWork, PER_KERNEL, event::Kind, gpu_work};
-use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
-pub use launches::Launch;
-use launches::Launches;
+use launches::{Launch, Launches};
 use nodes::Nodes;
 
 use crate::model::{Call, Effect, GraphId, Process, Step};
@@ -37,7 +35,7 @@ pub struct Timed {
 struct Correlation {
     call: Option<GpuCall>,
     launch: Option<Launch>,
-    waiting: Vec<GpuWork>,
+    waiting: SmallVec<[GpuWork; 1]>,
     /// From the first start to the last end of a replay's nodes so far.
     replay: Option<GpuWork>,
 }
@@ -49,8 +47,8 @@ pub struct GpuTime {
     per_kernel: bool,
     launches: Launches,
     nodes: Nodes,
-    open: FxHashMap<u32, Correlation>,
-    oldest_first: VecDeque<u32>,
+    /// Closed in the order of their ids, which is that of the launches, whatever order the records came in.
+    open: BTreeMap<u32, Correlation>,
     waiting: usize,
 }
 
@@ -73,6 +71,9 @@ impl GpuTime {
     #[inline]
     pub fn observe(&mut self, process: &Process, step: &Step, mut found: impl FnMut(Timed)) {
         match &step.event.kind {
+            Some(Kind::GpuWork(work)) if work.correlation == 0 => {
+                found(Correlation::default().timed(process, *work, &self.nodes));
+            }
             Some(Kind::GpuWork(work)) => {
                 self.waiting += 1;
                 self.update(process, work.correlation, |known| known.waiting.push(*work), &mut found);
@@ -84,7 +85,7 @@ impl GpuTime {
                 self.active = sense.active;
                 self.per_kernel |= sense.active && sense.detail.starts_with(PER_KERNEL);
             }
-            _ if self.is_timed(step) => self.launches.add(step, &self.nodes),
+            _ if self.is_timed(step) => self.expect(step),
             _ if self.active => self.nodes.observe(process, step),
             _ => {}
         }
@@ -95,6 +96,18 @@ impl GpuTime {
         while self.close_oldest(process, &mut found) {}
     }
 
+    fn expect(&mut self, step: &Step) {
+        let graph = match step.effect {
+            Effect::Replayed(id, _) => self.nodes.graph(id).cloned(),
+            _ => None,
+        };
+        if self.per_kernel {
+            self.launches.expect_call(step, graph);
+        } else if let Some(graph) = graph {
+            self.launches.expect_replay(step.call, graph);
+        }
+    }
+
     fn update(
         &mut self,
         process: &Process,
@@ -102,26 +115,22 @@ impl GpuTime {
         add: impl FnOnce(&mut Correlation),
         found: &mut impl FnMut(Timed),
     ) {
-        let known = match self.open.entry(id) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(unknown) => {
-                self.oldest_first.push_back(id);
-                unknown.insert(Correlation::default())
-            }
-        };
+        if self.open.len() >= MOST_OPEN && !self.open.contains_key(&id) {
+            self.close_oldest(process, found);
+        }
+        let known = self.open.entry(id).or_default();
         add(known);
         // A captured launch has a call and no work, and must not take another thread's launch for its own.
         if let Some(call) = known.call.filter(|_| !known.waiting.is_empty()) {
-            known.launch = known.launch.take().or_else(|| self.launches.take(&call));
+            known.launch = known.launch.take().or_else(|| self.launches.take_by_time(&call));
             self.waiting -= known.release(process, &self.nodes, found);
         }
-        while self.open.len() > MOST_OPEN || self.waiting > MOST_WAITING {
-            self.close_oldest(process, found);
-        }
+        while self.waiting > MOST_WAITING && self.close_oldest(process, found) {}
     }
 
     fn close_oldest(&mut self, process: &Process, found: &mut impl FnMut(Timed)) -> bool {
-        let Some(mut known) = self.oldest_first.pop_front().and_then(|id| self.open.remove(&id)) else { return false };
+        let Some((_, mut known)) = self.open.pop_first() else { return false };
+        known.launch = known.launch.take().or_else(|| self.launches.take_by_order(known.waiting.first()?));
         self.waiting -= known.release(process, &self.nodes, found);
         if let Some(replay) = known.replay {
             found(known.timed(process, replay, &self.nodes));
@@ -162,3 +171,6 @@ impl Correlation {
 fn end_of(work: &GpuWork) -> u64 {
     work.start.saturating_add(work.duration)
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,11 +1,15 @@
 //! Finds the graph and the node that one of CUPTI's work records ran for.
 
+use std::collections::VecDeque;
 use std::rc::Rc;
 
 use graphwatch_protos::trace::{GpuWork, event::Kind};
 use rustc_hash::FxHashMap;
 
 use crate::model::{Call, Definitions, Effect, Graph, GraphId, Process, Step};
+
+/// A graph's last records come after its end, and those of a conditional's body name no launch.
+const MOST_DESTROYED: usize = 64;
 
 #[derive(Clone, Copy)]
 struct TimedNode {
@@ -16,16 +20,18 @@ struct TimedNode {
 }
 
 /// It outlives its graph for as long as a replay's records are awaited.
-pub(super) struct TimedGraph {
+pub struct TimedGraph {
     pub id: GraphId,
+    /// CUPTI's number for it.
+    pub number: u32,
     by_index: FxHashMap<u32, TimedNode>,
     /// `None` for a kernel that several nodes run.
     by_name: FxHashMap<u32, Option<TimedNode>>,
 }
 
 impl TimedGraph {
-    fn new(graph: &Graph, indexes: &FxHashMap<u64, u32>) -> Self {
-        let mut timed = Self { id: graph.id, by_index: FxHashMap::default(), by_name: FxHashMap::default() };
+    fn new(graph: &Graph, number: u32, indexes: &FxHashMap<u64, u32>) -> Self {
+        let mut timed = Self { id: graph.id, number, by_index: FxHashMap::default(), by_name: FxHashMap::default() };
         for (position, node) in graph.nodes.iter().enumerate().filter(|_| !indexes.is_empty()) {
             let Some(work) = node.work() else { continue };
             let name = work.action.invocation().map(|invocation| invocation.kernel.name);
@@ -55,19 +61,20 @@ impl TimedGraph {
 }
 
 #[derive(Default)]
-pub(super) struct Nodes {
+pub struct Nodes {
     /// `Node::gpu_index`, by the node's handle.
     indexes: FxHashMap<u64, u32>,
-    live: FxHashMap<GraphId, (u32, Rc<TimedGraph>)>,
+    graphs: FxHashMap<GraphId, Rc<TimedGraph>>,
     by_number: FxHashMap<u32, GraphId>,
+    destroyed: VecDeque<GraphId>,
 }
 
 impl Nodes {
     pub fn graph(&self, id: GraphId) -> Option<&Rc<TimedGraph>> {
-        self.live.get(&id).map(|(_, graph)| graph)
+        self.graphs.get(&id)
     }
 
-    /// The live graph that CUPTI knows by `number`.
+    /// The graph that CUPTI knows by `number`.
     pub fn numbered(&self, number: u32) -> Option<&Rc<TimedGraph>> {
         self.graph(*self.by_number.get(&number).filter(|_| number != 0)?)
     }
@@ -80,12 +87,14 @@ impl Nodes {
         match (&step.effect, &step.event.kind) {
             (&Effect::Instantiated(id), Some(Kind::GraphInstantiate(new))) => {
                 let Some(graph) = process.graphs.get(id) else { return };
-                self.live.insert(id, (new.gpu_graph, Rc::new(TimedGraph::new(graph, &self.indexes))));
+                self.graphs.insert(id, Rc::new(TimedGraph::new(graph, new.gpu_graph, &self.indexes)));
                 self.by_number.insert(new.gpu_graph, id);
             }
             (Effect::GraphDestroyed(id), _) => {
-                if let Some((number, _)) = self.live.remove(id) {
-                    self.by_number.remove(&number);
+                self.destroyed.push_back(*id);
+                let forgotten = (self.destroyed.len() > MOST_DESTROYED).then(|| self.destroyed.pop_front()).flatten();
+                if let Some(graph) = forgotten.and_then(|id| self.graphs.remove(&id)) {
+                    self.by_number.remove(&graph.number);
                 }
             }
             _ => {}

@@ -29,10 +29,13 @@ pub fn loaded_copies() -> Vec<String> {
 ///
 /// A library that the program loads later binds to ours if the names agree, so we prefer the one that it would load.
 pub fn find() -> Result<String, String> {
+    let loaded = loaded_paths();
+    if loaded.iter().any(|path| is_named(path, "libproton")) {
+        return Err("the program has loaded Proton, whose own copy of CUPTI must be the first".into());
+    }
     if let Some(path) = loaded_copies().into_iter().next().or_else(|| setting("GRAPHWATCH_CUPTI")) {
         return Ok(path);
     }
-    let loaded = loaded_paths();
     if loaded.iter().any(|path| is_named(path, "libtorch_cuda.so")) {
         return Err("this PyTorch may have CUPTI built in, and a second copy would break its profiler".into());
     }

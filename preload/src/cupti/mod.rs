@@ -26,7 +26,7 @@ enum Mode {
 
 impl Mode {
     const ALL: [Self; 3] = [Self::Off, Self::Graphs, Self::Kernels];
-    const DEFAULT: Self = Self::Off;
+    const DEFAULT: Self = Self::Graphs;
 
     fn current() -> Self {
         static CHOSEN: AtomicU8 = AtomicU8::new(u8::MAX);
@@ -62,13 +62,9 @@ impl Mode {
         }
     }
 
-    /// How the names of the calls that launch those kinds begin.
+    /// How the names begin of the calls whose records tie work to its launch. Replays need none: their order tells.
     fn calls(self) -> &'static [&'static str] {
-        match self {
-            Self::Off => &[],
-            Self::Graphs => &["cuGraphLaunch"],
-            Self::Kernels => &["cuGraphLaunch", "cuLaunch", "cuMemcpy", "cuMemset"],
-        }
+        if self == Self::Kernels { &["cuGraphLaunch", "cuLaunch", "cuMemcpy", "cuMemset"] } else { &[] }
     }
 
     /// Only full buffers come back before exit, so this bounds what a killed process loses.
@@ -77,20 +73,14 @@ impl Mode {
     }
 }
 
+/// CUPTI attaches now or never: later, it would wait for all work on the GPU, which may be waiting for the program.
 pub fn after_init() {
     match Mode::current() {
-        Mode::Off => return report(Err("GRAPHWATCH_GPU is off".into())),
-        Mode::Graphs => {}
-        Mode::Kernels => start(),
-    }
-    nvtx::invite();
-}
-
-/// An attached CUPTI slows every launch a little, so a program does without it until its first graph.
-/// Any later would be unsafe: CUPTI must see each graph being made.
-pub fn before_new_graph() {
-    if Mode::current() == Mode::Graphs {
-        start();
+        Mode::Off => report(Err("GRAPHWATCH_GPU is off".into())),
+        mode => {
+            session::start(mode);
+            nvtx::invite();
+        }
     }
 }
 
@@ -111,10 +101,6 @@ pub unsafe fn node_index(node: u64) -> u32 {
     let session = session::running().filter(|session| session.mode == Mode::Kernels && node != 0);
     // SAFETY: the caller's promise.
     session.map_or(0, |session| unsafe { session.cupti.node_index(node) })
-}
-
-fn start() {
-    session::start(Mode::current());
 }
 
 fn step_aside(reason: &str) {

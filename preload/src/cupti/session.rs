@@ -39,7 +39,6 @@ fn lock() -> Option<MutexGuard<'static, bool>> {
     (owner == pid).then(|| SETTLED.lock().unwrap_or_else(PoisonError::into_inner))
 }
 
-/// Returns once CUPTI is on or has been given up, so that no thread makes a graph while it attaches.
 pub fn start(mode: Mode) {
     if lock().is_none_or(|settled| *settled) {
         return;

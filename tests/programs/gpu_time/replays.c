@@ -28,7 +28,6 @@ int main(int argc, char **argv) {
   CUdeviceptr in = new_buffer(1 << 20), out = new_buffer(2 << 20);
   stream = new_stream();
   CHECK(launch_scale(scale, stream, out, in, 1));
-  if (getenv("NO_GRAPH")) return 0;
 
   CHECK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
   void *arguments[] = {&out, &in, &(int){1}};

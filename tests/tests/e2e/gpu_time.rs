@@ -39,9 +39,9 @@ fn status(finished: &Finished) -> (bool, String) {
 }
 
 #[test]
-fn graphs_mode_times_each_replay_and_nothing_else() {
+fn the_default_mode_times_each_replay_and_nothing_else() {
     // Enough to fill several buffers, and leave one for the flush at exit.
-    let profile = profile(&replays("Graphs", &["1000"]).succeed());
+    let profile = profile(&replays("", &["1000"]).succeed());
     assert_eq!(profile["gpu"]["replays"], json!({"count": 1000, "nanoseconds": 7_000_000}));
     for nothing in [&profile["gpu"]["kernels"]["count"], &profile["gpu"]["without_launch"]] {
         assert_eq!(nothing, 0);
@@ -54,7 +54,7 @@ fn graphs_mode_times_each_replay_and_nothing_else() {
 #[test]
 fn kernels_mode_reads_the_records_of_cupti_12_and_13() {
     for (version, release) in [(CUPTI_12_8, "12.8"), (CUPTI_13, "13.0")] {
-        let finished = replays("kernels", &["10"]).env("GRAPHWATCH_CUPTI", cupti(version)).succeed();
+        let finished = replays("Kernels", &["10"]).env("GRAPHWATCH_CUPTI", cupti(version)).succeed();
         assert_eq!(status(&finished), (true, format!("kernels, CUPTI {release}")));
         let gpu = &profile(&finished)["gpu"];
         assert_eq!(gpu["kernels"], json!({"count": 21, "nanoseconds": 21_000}));
@@ -65,8 +65,7 @@ fn kernels_mode_reads_the_records_of_cupti_12_and_13() {
 }
 
 #[test]
-fn cupti_is_not_started_when_off_or_before_the_first_graph() {
-    assert_eq!(replays("graphs", &[]).env("NO_GRAPH", "1").succeed().stdout, "");
+fn cupti_is_not_started_when_off() {
     let off = replays("off", &["1"]).succeed();
     assert_eq!((&*off.stdout, status(&off)), ("", (false, "GRAPHWATCH_GPU is off".into())));
 }

@@ -32,10 +32,6 @@ impl Probe {
     pub fn run(python: &Path, mut settings: Settings) -> Result<Self> {
         let scratch = tempfile::tempdir().context("cannot make a temporary folder")?;
         settings.set(settings::OUTPUT, scratch.path().join("trace.pb"));
-        // In the default mode, CUPTI would wait for the first graph.
-        if settings.get(settings::GPU).is_none_or(|mode| mode != "off") {
-            settings.set(settings::GPU, "kernels");
-        }
         let recording = Recording::prepare(settings)?;
         // With `-c`, files in the user's folder would be imported in place of the standard library's.
         let script = scratch.path().join("probe.py");

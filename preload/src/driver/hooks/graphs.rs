@@ -30,10 +30,8 @@ hooks! {
         (stream: u64, nodes: Array<u64>, edges: Opaque, count: usize, flags: u32)
         => |call| update_dependencies(call.on(stream), nodes, count, flags);
 
-    cuGraphCreate (graph: Out, flags: u32) => |call| {
-        call_out(callouts::before_new_graph);
-        call.rare().record(|done| Kind::GraphCreate(GraphCreate { graph: done.out(graph) }))
-    };
+    cuGraphCreate (graph: Out, flags: u32)
+        => |call| call.rare().record(|done| Kind::GraphCreate(GraphCreate { graph: done.out(graph) }));
     cuGraphClone (graph: Out, original: u64)
         => |call| call.rare().record(|done| Kind::GraphClone(GraphClone { graph: done.out(graph), original }));
     cuGraphDestroy (graph: u64) => |call| call.rare().release(Kind::GraphDestroy(GraphDestroy { graph }));
@@ -57,7 +55,6 @@ hooks! {
 
 fn begin_capture(call: Call, mode: i32, into_existing: bool) -> CuResult {
     let stream = call.stream();
-    call_out(callouts::before_new_graph);
     let result = call.rare().record(|done| {
         let capture = done.succeeded().then(|| {
             captures::began();
