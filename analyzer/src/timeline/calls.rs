@@ -32,13 +32,11 @@ pub fn draw(
     let kernel = kernel.map(|invocation| sheet.kernel_name(process, invocation.kernel.name));
     details.extend(kernel.as_deref().map(|name| ("kernel", Value::Text(name))));
     details.extend(particulars(step));
-    if event.result != 0 {
-        details.push(("error", Value::Number(event.result.into())));
-    }
+    let failure = (event.result != 0).then(|| format!("{name} failed ({})", event.result));
     let track = sheet.thread(&mut board.writer, process, call.thread);
     let slice = Slice {
         category: if is_call { "driver" } else { "event" },
-        name,
+        name: failure.as_deref().unwrap_or(name),
         start: sheet.time(call.time),
         duration: event.duration,
         details: &details,
@@ -51,7 +49,6 @@ fn notable<'a>(step: &Step<'a>, in_a_finding: bool) -> Option<&'a str> {
     match step.event.kind.as_ref()? {
         Kind::Compile(compile) => Some(&compile.compiler),
         Kind::BackwardCall(_) => Some("backward()"),
-        Kind::DriverLog(_) => Some("driver log"),
         Kind::Lost(_) => Some("events lost"),
         Kind::ChildStart(_) => Some("child started"),
         Kind::AllocatorOutOfMemory(_) => Some("out of memory"),
@@ -71,7 +68,6 @@ fn particulars<'a>(step: &Step<'a>) -> Vec<(&'static str, Value<'a>)> {
             vec![("address", Value::Address(buffer.address)), ("bytes", Value::Number(buffer.bytes))]
         }
         (_, Some(Kind::Copy(copy))) => vec![("bytes", Value::Number(copy.bytes.saturating_mul(copy.rows.max(1))))],
-        (_, Some(Kind::DriverLog(log))) => vec![("message", Value::Text(&log.message))],
         (_, Some(Kind::Lost(lost))) => vec![("events", Value::Number(lost.events))],
         (_, Some(Kind::Capability(sense))) => {
             vec![("what", Value::Text(&sense.name)), ("why", Value::Text(&sense.detail))]
