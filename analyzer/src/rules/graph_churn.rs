@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use super::churn::{MOST_SITES, Price, SHARE};
 use super::origins::Origins;
 use super::{Findings, Rule, RuleInfo, Threshold};
-use crate::finding::Finding;
+use crate::finding::{Finding, Severity};
 use crate::model::{Call, Effect, Graph, GraphId, Line, Process, StackId, Step, Topics};
 use crate::words;
 
@@ -177,11 +177,12 @@ impl GraphChurn {
             && !has_settled
             && !origins.is_autotuner()
             && !origins.is_compiler()
-            && process.tally.intact_since(&site.instantiated)
     }
 
     fn describe(&self, process: &Process, site: &Site) -> Option<Finding> {
         let severity = site.price.severity(process, site.rebuilds, self.least_percent)?;
+        // The lost events may have been the replays that paid for the graphs.
+        let severity = if process.tally.intact_since(&site.instantiated) { severity } else { Severity::Note };
         let help = if process.definitions.in_graph_trees(&site.instantiated) {
             "torch.compile records a graph for every new input shape, and again when a static input moves: pad inputs \
              to a few sizes, or set torch._inductor.config.triton.cudagraph_skip_dynamic_graphs = True"
