@@ -167,6 +167,25 @@ static void memset_on_default_stream(void) {
   end_and_replay();
 }
 
+// Its name says nothing about which pointer it writes.
+static CUfunction load_opaque(void) {
+  return load_function(PTX_HEADER ".entry opaque(.param .u64 a, .param .u64 b, .param .u32 n){ret;}", "opaque");
+}
+
+static void opaque_kernels(CUstream eager_stream, CUdeviceptr eager_output) {
+  CUfunction opaque = load_opaque();
+  CUdeviceptr buffers[] = {input, hidden, output, unrelated};
+  for (size_t i = 0; i < COUNT(buffers); i++) CHECK(cuMemsetD32(buffers[i], 0, BYTES / 4));
+  begin(CU_STREAM_CAPTURE_MODE_GLOBAL);
+  CHECK(launch_scale(opaque, stream, hidden, input, 1));
+  CHECK(launch_scale(opaque, eager_stream, eager_output, input, 1));  // <- opaque
+  CHECK(launch_scale(opaque, stream, output, hidden, 1));
+  end_and_replay();
+}
+
+static void opaque_kernel_feeds_the_graph(void) { opaque_kernels(side, hidden); }
+static void opaque_kernel_shares_an_input(void) { opaque_kernels(side, unrelated); }
+
 static void everything_on_another_stream(void) {
   begin(CU_STREAM_CAPTURE_MODE_GLOBAL);
   CHECK(launch_scale(scale, side, output, input, 1));  // <- wrong stream
@@ -226,6 +245,8 @@ int main(int argc, char **argv) {
       SCENARIO(joined_too_early),
       SCENARIO(kernel_on_default_stream),
       SCENARIO(memset_on_default_stream),
+      SCENARIO(opaque_kernel_feeds_the_graph),
+      SCENARIO(opaque_kernel_shares_an_input),
       SCENARIO(everything_on_another_stream),
       SCENARIO(empty_graph_never_launched),
       SCENARIO(unrelated_eager_work),

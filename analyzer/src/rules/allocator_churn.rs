@@ -96,7 +96,9 @@ impl Rule for AllocatorChurn {
 impl AllocatorChurn {
     fn judge(&self, process: &Process, cause: Cause, sites: &[&Site]) -> Option<(u64, Finding)> {
         let busiest = sites.iter().max_by_key(|site| (site.rounds, site.releases.first.sequence))?;
-        let rounds = if cause == Cause::Growing { sites.iter().map(|site| site.rounds).sum() } else { busiest.rounds };
+        // A cache overflows at whichever allocation comes next, so those rounds are spread over many sites.
+        let is_spread = matches!(cause, Cause::Growing | Cause::Retried);
+        let rounds = if is_spread { sites.iter().map(|site| site.rounds).sum() } else { busiest.rounds };
         let only_grows = sites.iter().all(|site| site.releases.price.calls == 0);
         if (rounds as f64) < self.least_rounds * if only_grows { 2.0 } else { 1.0 } {
             return None;

@@ -55,7 +55,8 @@ fn describe(process: &Process, breakage: &Breakage) -> Finding {
 
 fn help(process: &Process, cause: &Refusal) -> String {
     let api = process.definitions.api(&cause.call);
-    if cause.result != codes::UNSUPPORTED {
+    let takes_part = cause.recent.work.is_some_and(|work| work.thread == cause.call.thread);
+    if cause.result != codes::UNSUPPORTED || takes_part {
         return advice(process, cause).help;
     }
     if api == "cuCtxSynchronize" {

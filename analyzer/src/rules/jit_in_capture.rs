@@ -79,6 +79,12 @@ impl Rule for JitInCapture {
                 }
             }
             (_, Some(kind)) if makes_code(kind) => self.follow(process, step, Some(compiler_name(kind))),
+            // Its compilers run in worker processes, so the load is all that this one shows.
+            (_, Some(Kind::ModuleLoad(load)))
+                if !load.embedded && Origins::of(process, &step.call).is_torch_compile() =>
+            {
+                self.follow(process, step, Some("torch.compile".into()));
+            }
             (_, Some(Kind::ModuleLoad(load))) if is_from_a_cache(load) => self.follow(process, step, None),
             _ => {}
         }

@@ -11,13 +11,9 @@ const AUTOTUNER_FILES: [&str; 5] = [
     "_inductor/autotune_process.py",
 ];
 const AUTOTUNER_FUNCTIONS: [&str; 3] = ["autotun", "auto_tun", "do_bench"];
-const COMPILER_FILES: [&str; 5] = [
-    "_dynamo/convert_frame.py",
-    "_inductor/graph.py",
-    "triton/compiler/compiler.py",
-    "cupy/cuda/compiler.py",
-    "jax/_src/compiler.py",
-];
+const TORCH_COMPILE_FILES: [&str; 2] = ["_dynamo/convert_frame.py", "_inductor/graph.py"];
+const OTHER_COMPILER_FILES: [&str; 3] =
+    ["triton/compiler/compiler.py", "cupy/cuda/compiler.py", "jax/_src/compiler.py"];
 
 pub struct Origins<'a> {
     api: &'a str,
@@ -54,7 +50,12 @@ impl<'a> Origins<'a> {
     }
 
     pub fn is_compiler(&self) -> bool {
-        self.has_file(&COMPILER_FILES)
+        self.is_torch_compile() || self.has_file(&OTHER_COMPILER_FILES)
+    }
+
+    /// Whether torch.compile is compiling, as against running what it has compiled.
+    pub fn is_torch_compile(&self) -> bool {
+        self.has_file(&TORCH_COMPILE_FILES)
     }
 
     pub fn empties_a_cache(&self) -> bool {

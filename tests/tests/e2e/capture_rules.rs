@@ -70,6 +70,12 @@ fn work_on_the_default_stream_is_missed() {
 }
 
 #[test]
+fn an_opaque_kernel_is_missed_only_if_all_that_it_could_write_is_the_graphs() {
+    assert_found("opaque_kernel_feeds_the_graph", "capture-missed-work", &["<- opaque"]);
+    assert_eq!(report("opaque_kernel_shares_an_input").alarms(), [""; 0]);
+}
+
+#[test]
 fn an_empty_graph_is_explained_by_the_work_that_ran_instead() {
     assert_found("everything_on_another_stream", "capture-missed-work", &["<- wrong stream"]);
 }

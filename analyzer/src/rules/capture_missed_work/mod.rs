@@ -1,12 +1,14 @@
+mod evidence;
+
 use graphwatch_protos::trace::{CaptureMode, event::Kind};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use self::evidence::{Evidence, Open, Stray, Tie, Use};
 use super::origins::Origins;
 use super::{Findings, Rule, RuleInfo};
 use crate::finding::{Finding, Severity};
 use crate::model::{
-    Access, Action, Call, CaptureId, Effect, Graph, Line, Operand, Process, Source, StackId, Step, StreamId,
-    StreamKind, Topics, Work,
+    Action, Call, CaptureId, Effect, Graph, Line, Process, StackId, Step, StreamId, StreamKind, Topics, Work,
 };
 use crate::words;
 
@@ -33,8 +35,8 @@ my_kernel<<<grid, block, 0, at::cuda::getCurrentCUDAStream()>>>(x.data_ptr<float
 ## Limits
 
 - Filling a constant during the capture can be right. It is excused when the memory came from the driver during that
-  capture, or when the thread has switched to relaxed mode, as libraries do for their set-up. Where the graph only reads
-  memory that was filled from the host or with one value, the finding is a note.
+  capture, or when the thread has switched to relaxed mode, as libraries do for their set-up. A constant that is filled on a
+  side stream, and that the graph only reads, gives a note; so does a kernel there that may only be reading.
 - Another thread's work counts only when it touches a tensor that was allocated for the capture.
 - Doubtful pointers inside a kernel's structs are not evidence.
 - In a run that replays no graph, the finding is a note.
@@ -45,47 +47,7 @@ my_kernel<<<grid, block, 0, at::cuda::getCurrentCUDAStream()>>>(x.data_ptr<float
 };
 
 const MOST_STRAYS: usize = 256;
-const MOST_USES: usize = 8;
 const MOST_EMPTY_CAPTURES: usize = 1000;
-
-/// Work that ran while a capture was open.
-#[derive(Clone)]
-struct Stray {
-    work: Work,
-    stream: StreamId,
-    is_own: bool,
-}
-
-/// A captured use of a buffer.
-struct Use {
-    operand: Operand,
-    call: Call,
-    action: Action,
-}
-
-#[derive(Default)]
-struct Open {
-    /// By buffer.
-    uses: FxHashMap<u64, Vec<Use>>,
-    strays: Vec<Stray>,
-    has_nodes: bool,
-}
-
-/// Why a stray belongs in the graph, the weakest first.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Tie {
-    SetsAConstant,
-    WritesAnOutput,
-    FeedsTheGraph,
-    ReadsTheGraph,
-}
-
-struct Evidence<'a> {
-    tie: Tie,
-    stray: &'a Stray,
-    access: &'a Access,
-    partner: Option<&'a Use>,
-}
 
 #[derive(Default)]
 struct MissedWork {
@@ -146,7 +108,7 @@ impl MissedWork {
             return;
         }
         let evidence: Vec<_> = open.strays.iter().filter_map(|stray| open.evidence(stray, &capture.began)).collect();
-        let is_strong = |evidence: &&Evidence| evidence.tie > Tie::SetsAConstant;
+        let is_strong = |evidence: &&Evidence| evidence.tie > Tie::MayBeDeliberate;
         if let Some(first) = evidence.iter().find(is_strong).or(evidence.first()) {
             let line = process.definitions.user_line(first.stray.work.call.stack);
             self.findings.report(line, || describe(process, first, &evidence, &capture.began));
@@ -175,55 +137,6 @@ impl MissedWork {
     }
 }
 
-impl Open {
-    fn add_node(&mut self, work: &Work) {
-        self.has_nodes = true;
-        for access in work.trusted() {
-            let uses = self.uses.entry(access.buffer.id()).or_default();
-            if uses.len() < MOST_USES && uses.iter().all(|known| known.operand != access.operand) {
-                uses.push(Use { operand: access.operand, call: work.call, action: work.action.clone() });
-            }
-        }
-    }
-
-    fn evidence<'a>(&'a self, stray: &'a Stray, began: &Call) -> Option<Evidence<'a>> {
-        stray.work.trusted().filter_map(|access| self.tie(stray, access, began)).max_by_key(|evidence| evidence.tie)
-    }
-
-    fn tie<'a>(&'a self, stray: &'a Stray, access: &'a Access, began: &Call) -> Option<Evidence<'a>> {
-        let (buffer, mode) = (&access.buffer, access.operand.mode);
-        let is_new = buffer.allocated.sequence > began.sequence;
-        let is_set_up = is_new && matches!(buffer.source, Source::Driver(_)) && !buffer.is_pooled();
-        if buffer.is_internal() || (!stray.is_own && !is_new) {
-            return None;
-        }
-        let uses = || {
-            let all = self.uses.get(&buffer.id()).into_iter().flatten();
-            all.filter(|each| each.operand.overlaps(&access.operand))
-        };
-        let found = |tie, partner| Some(Evidence { tie, stray, access, partner });
-        let producer = uses().find(|each| each.operand.mode.writes() && each.call.sequence < stray.work.call.sequence);
-        if mode.may_read() && producer.is_some() {
-            return found(Tie::ReadsTheGraph, producer);
-        }
-        if is_set_up || !mode.may_write() {
-            return None;
-        }
-        let Some(partner) = uses().next() else {
-            return if is_new && buffer.is_pooled() && mode.writes() { found(Tie::WritesAnOutput, None) } else { None };
-        };
-        let computes = stray.work.trusted().any(|other| other.operand.mode.may_read() && !other.buffer.is_host());
-        let graph_may_write = uses().any(|each| each.operand.mode.may_write());
-        if !mode.writes() && !uses().any(|each| each.operand.mode.writes()) {
-            // Both may only be reading it.
-            return found(Tie::SetsAConstant, Some(partner)).filter(|_| stray.stream.kind == StreamKind::Legacy);
-        }
-        let is_deliberate = stray.stream.kind != StreamKind::Legacy;
-        let may_be_constant = !computes && !graph_may_write && is_deliberate;
-        found(if may_be_constant { Tie::SetsAConstant } else { Tie::FeedsTheGraph }, Some(partner))
-    }
-}
-
 fn describe(process: &Process, first: &Evidence, all: &[Evidence], began: &Call) -> Finding {
     let Evidence { tie, stray, access, partner } = *first;
     let (name, buffer) = (stray.work.action.name(&process.definitions), access.buffer.describe());
@@ -231,7 +144,7 @@ fn describe(process: &Process, first: &Evidence, all: &[Evidence], began: &Call)
         Tie::ReadsTheGraph => (Severity::Error, format!("it reads a {buffer} that only a replay will fill")),
         Tie::FeedsTheGraph => (Severity::Warning, format!("the graph uses the same {buffer}")),
         Tie::WritesAnOutput => (Severity::Warning, format!("it writes a {buffer} that was allocated for the graph")),
-        Tie::SetsAConstant => (Severity::Note, format!("the graph uses the same {buffer}")),
+        Tie::MayBeDeliberate => (Severity::Note, format!("the graph uses the same {buffer}")),
     };
     let message = format!("{name} ran once during a capture and is not in the graph: {relation}");
     let mut finding = Finding::new(severity, message, help(stray)).address(access.operand.address);
