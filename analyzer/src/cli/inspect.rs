@@ -11,6 +11,7 @@ use crate::model::{GraphId, Process};
 use crate::replay::{Observer, Replay};
 use crate::report::{PathMapping, StackReader};
 use crate::rules::Thresholds;
+use crate::summary::Summary;
 use crate::words;
 
 #[derive(clap::Args)]
@@ -86,12 +87,15 @@ pub struct ShowGraph {
 impl ShowGraph {
     pub fn execute(self) -> Result<u8> {
         let id = GraphId(self.number);
-        let mut listing = GraphListing::new(id);
-        let processes = self.source.replay(&mut listing)?;
+        let mut observers = (GraphListing::new(id), Summary::default());
+        let processes = self.source.replay(&mut observers)?;
+        let (listing, mut times) = observers;
+        times.finish(&processes);
         let chosen =
             || processes.iter().enumerate().filter(|(_, process)| self.pid.is_none_or(|pid| pid == process.info.pid));
         let mut reader = StackReader::new(&self.source.path_map);
-        if let Some(text) = chosen().find_map(|(index, process)| listing.describe(index, process, &mut reader)) {
+        if let Some(text) = chosen().find_map(|(index, process)| listing.describe(index, process, &times, &mut reader))
+        {
             return Stream::Stdout.print(&text).map(|()| 0);
         }
         match chosen().map(|(_, process)| process.graphs.count()).max() {

@@ -7,6 +7,7 @@ use crate::model::graphs::{Content, Node};
 use crate::model::{Action, Call, Effect, Graph, GraphId, Process, Step, Topics, Work};
 use crate::replay::Observer;
 use crate::report::StackReader;
+use crate::summary::Summary;
 use crate::words;
 
 /// What is shown of a graph, which may be gone by the end of the trace.
@@ -48,14 +49,24 @@ impl GraphListing {
     }
 
     /// The graph as it last stood in the process at `index`; `None` if that process had no such graph.
-    pub fn describe(&self, index: usize, process: &Process, reader: &mut StackReader) -> Option<String> {
+    pub fn describe(
+        &self,
+        index: usize,
+        process: &Process,
+        times: &Summary,
+        reader: &mut StackReader,
+    ) -> Option<String> {
         let graph = process.graphs.get(self.id).map(Snapshot::of).or_else(|| self.destroyed.get(&index).cloned())?;
         let (mut output, mut lines) = (String::new(), Lines::new(process, reader));
         let (nodes, replays) =
             (words::counted(graph.nodes.len() as u64, "node"), words::counted(graph.replays, "replay"));
         let made = format!("{} at {}", if graph.captured { "captured" } else { "built" }, lines.of(&graph.created).0);
-        push_line(&mut output, format!("{} of pid {}: {nodes}, {replays}, {made}", self.id, process.info.pid));
-        for (number, node) in (1..).zip(&graph.nodes) {
+        let on_gpu =
+            |time: Option<u64>| time.map_or(String::new(), |time| format!(", {} on the GPU", words::duration(time)));
+        let time = on_gpu(times.replay_time(index, self.id));
+        push_line(&mut output, format!("{} of pid {}: {nodes}, {replays}{time}, {made}", self.id, process.info.pid));
+        for (position, node) in graph.nodes.iter().enumerate() {
+            let (number, time) = (position + 1, on_gpu(times.node_time(index, self.id, position)));
             let flags = [(node.conditional, " (conditional)"), (!node.enabled, " (disabled)")];
             let flags: String = flags.iter().filter(|(set, _)| *set).map(|(_, flag)| *flag).collect();
             output.push('\n');
@@ -66,7 +77,7 @@ impl GraphListing {
             let (place, source) = lines.of(&work.call);
             push_line(
                 &mut output,
-                format!("{number:>4}  {}{flags}  {place}  {source}", work.action.name(&process.definitions)),
+                format!("{number:>4}  {}{flags}{time}  {place}  {source}", work.action.name(&process.definitions)),
             );
             details(work, &mut lines)
                 .into_iter()

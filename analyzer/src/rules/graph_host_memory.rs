@@ -1,3 +1,5 @@
+use graphwatch_protos::trace::process_end::Cause;
+
 use super::dangling::Dangling;
 use super::{Findings, Rule, RuleInfo};
 use crate::finding::{Finding, Severity};
@@ -59,7 +61,15 @@ impl Rule for GraphHostMemory {
         }
     }
 
-    fn finish(self: Box<Self>, _: &Process) -> Vec<Finding> {
+    fn finish(mut self: Box<Self>, process: &Process) -> Vec<Finding> {
+        // The driver itself can crash on freed pinned memory. That launch never returns, so its graph is not known.
+        let stuck = process.threads.by_recency().into_iter().filter_map(|thread| thread.inside);
+        let mut fatal = stuck.filter(|_| process.tally.end == Some(Cause::Crash));
+        if let Some(launch) = fatal.find(|call| process.definitions.api(call) == "cuGraphLaunch") {
+            let mut graphs: Vec<_> = process.graphs.iter().collect();
+            graphs.sort_by_key(|graph| graph.id);
+            graphs.into_iter().for_each(|graph| self.freed.check(process, graph, &launch));
+        }
         [self.freed.finish(), self.pageable.into_vec()].concat()
     }
 }
