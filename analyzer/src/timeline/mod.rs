@@ -61,7 +61,10 @@ impl<'a> Timeline<'a> {
         stacks.prepare(&survey.native_frames(processes));
         let mut board = Board { writer: Writer::new(out), stacks, window, most_bytes: limits.most_bytes };
         let mut sites = findings::draw(&mut board, findings, &clocks).into_iter();
-        let left_out = draw_gaps(&mut board);
+        let left_out = match limits.from > clocks.length() {
+            true => Some(format!("it is empty, since the trace ends after {}", words::duration(clocks.length()))),
+            false => draw_gaps(&mut board),
+        };
         let sheets = Sheet::for_each(&mut board.writer, processes, &clocks, survey);
         let drawings = sheets.into_iter().map(|sheet| Drawing {
             sheet,
@@ -75,7 +78,7 @@ impl<'a> Timeline<'a> {
         Self { drawings: drawings.collect(), board, left_out }
     }
 
-    /// Says what the size cap left out, if anything.
+    /// Says what was left out, if anything.
     pub fn finish(mut self, processes: &[Process]) -> io::Result<Option<String>> {
         let board = &mut self.board;
         for (drawing, process) in self.drawings.into_iter().zip(processes) {
