@@ -6,6 +6,7 @@ mod shown;
 mod text;
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use graphwatch_protos::trace::{event::Kind, gpu_work};
 use rustc_hash::FxHashMap;
@@ -16,7 +17,7 @@ use peak::Peak;
 pub use shown::Profile;
 
 use crate::gpu_time::{GpuTime, Timed};
-use crate::model::{Call, Effect, Graph, GraphId, Process, Step, Topics};
+use crate::model::{Buffer, Call, Effect, Graph, GraphId, Process, Step, Topics};
 use crate::replay::Observer;
 
 /// Past this many, a graph is forgotten when it is destroyed.
@@ -80,10 +81,13 @@ impl Costs {
         if step.call.api != 0 && !step.event.continued && !process.in_snapshot {
             self.calls.entry(step.call.api).or_default().add(step.event.duration);
         }
+        let part = |buffer: &Rc<Buffer>| (buffer.allocated, buffer.device_bytes());
         if topics.meets(Topics::BLOCKS) {
-            self.in_blocks.follow(memory.block_bytes(), definitions, || memory.blocks());
+            self.in_blocks.follow(memory.block_bytes(), definitions, || memory.blocks().map(part));
         } else if topics.meets(Topics::DRIVER_MEMORY) {
-            self.reserved.follow(memory.reserved_bytes(), definitions, || memory.driver_allocations());
+            let mapped = || memory.mappings.mapped_in(0..u64::MAX).map(|mapping| (mapping.mapped, mapping.bytes));
+            let parts = || memory.driver_allocations().map(part).chain(mapped());
+            self.reserved.follow(memory.reserved_bytes(), definitions, parts);
         }
         match (&step.effect, &step.event.kind) {
             (&Effect::Instantiated(id), _) => {

@@ -1,10 +1,8 @@
 //! The most memory that was ever in use, and whose it was.
 
-use std::rc::Rc;
-
 use rustc_hash::FxHashMap;
 
-use crate::model::{Buffer, Call, Definitions};
+use crate::model::{Call, Definitions};
 
 const MOST_SITES: usize = 5;
 /// Sites are counted again when the peak has grown by this fraction, which keeps the work linear in the trace.
@@ -26,26 +24,26 @@ pub struct Peak {
 }
 
 impl Peak {
-    /// `buffers` make up the `bytes` now in use.
+    /// `parts` make up the `bytes` now in use: the call that took each, and its size.
     #[inline]
-    pub fn follow<'a, I>(&mut self, bytes: u64, definitions: &Definitions, buffers: impl FnOnce() -> I)
+    pub fn follow<I>(&mut self, bytes: u64, definitions: &Definitions, parts: impl FnOnce() -> I)
     where
-        I: Iterator<Item = &'a Rc<Buffer>>,
+        I: Iterator<Item = (Call, u64)>,
     {
         self.bytes = self.bytes.max(bytes);
         if bytes.saturating_sub(self.counted_at) > self.counted_at / RECOUNT_AFTER {
             self.counted_at = bytes;
-            self.holders = largest_holders(buffers(), definitions);
+            self.holders = largest_holders(parts(), definitions);
         }
     }
 }
 
-fn largest_holders<'a>(buffers: impl Iterator<Item = &'a Rc<Buffer>>, definitions: &Definitions) -> Vec<Holder> {
+fn largest_holders(parts: impl Iterator<Item = (Call, u64)>, definitions: &Definitions) -> Vec<Holder> {
     let mut by_line = FxHashMap::default();
-    for buffer in buffers.filter(|buffer| buffer.device_bytes() > 0) {
-        let line = definitions.user_line(buffer.allocated.stack);
-        let holder = by_line.entry(line).or_insert(Holder { call: buffer.allocated, bytes: 0, allocations: 0 });
-        holder.bytes = holder.bytes.saturating_add(buffer.device_bytes());
+    for (call, bytes) in parts.filter(|&(_, bytes)| bytes > 0) {
+        let holder =
+            by_line.entry(definitions.user_line(call.stack)).or_insert(Holder { call, bytes: 0, allocations: 0 });
+        holder.bytes = holder.bytes.saturating_add(bytes);
         holder.allocations += 1;
     }
     let mut holders: Vec<_> = by_line.into_values().collect();

@@ -60,12 +60,12 @@ impl<'a> Timeline<'a> {
         let window = Window::choose(limits, clocks.length(), survey.samples(&clocks), anchors);
         stacks.prepare(&survey.native_frames(processes));
         let mut board = Board { writer: Writer::new(out), stacks, window, most_bytes: limits.most_bytes };
-        let mut sites = findings::draw(&mut board, findings, &clocks).into_iter();
+        let sheets = Sheet::for_each(&mut board.writer, processes, &clocks, survey);
+        let mut sites = findings::draw(&mut board, &sheets, findings, &clocks).into_iter();
         let left_out = match limits.from > clocks.length() {
             true => Some(format!("it is empty, since the trace ends after {}", words::duration(clocks.length()))),
-            false => draw_gaps(&mut board),
+            false => draw_gaps(&mut board, &sheets),
         };
-        let sheets = Sheet::for_each(&mut board.writer, processes, &clocks, survey);
         let drawings = sheets.into_iter().map(|sheet| Drawing {
             sheet,
             gpu_time: GpuTime::default(),
@@ -113,15 +113,16 @@ impl Observer for Timeline<'_> {
 }
 
 /// Marks the stretches that the size cap left out, and sums them up.
-fn draw_gaps(board: &mut Board) -> Option<String> {
-    let gaps = board.window.gaps();
-    let track = gaps.first().map(|_| board.writer.track(None, "Left out"))?;
-    for gap in &gaps {
-        let advice = format!("analyze --from {:.3} --to {:.3}", gap.start as f64 / 1e9, gap.end as f64 / 1e9);
-        let (start, duration) = (gap.start, gap.end - gap.start);
-        let details = &[("to see it", Value::Text(&advice))];
-        let name = "left out to keep the file small";
-        board.writer.slice(track, &Slice { category: "gap", name, start, duration, details, arrows: &[] });
+fn draw_gaps(board: &mut Board, sheets: &[Sheet]) -> Option<String> {
+    let gaps = Some(board.window.gaps()).filter(|gaps| !gaps.is_empty())?;
+    for sheet in sheets {
+        let track = board.writer.track(sheet.track, "Left out");
+        for gap in &gaps {
+            let advice = format!("analyze --from {:.3} --to {:.3}", gap.start as f64 / 1e9, gap.end as f64 / 1e9);
+            let (start, duration) = (gap.start, gap.end - gap.start);
+            let (name, details) = ("left out to keep the file small", &[("to see it", Value::Text(&advice))]);
+            board.writer.slice(track, &Slice { category: "gap", name, start, duration, details, arrows: &[] });
+        }
     }
     Some(format!(
         "to stay under {}, it keeps the start, the end and the surroundings of findings, and leaves out {} of {}",

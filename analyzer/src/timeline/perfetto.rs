@@ -102,9 +102,8 @@ impl<'w> Writer<'w> {
     }
 
     /// Tracks with one parent and one name are shown as one.
-    pub fn track(&mut self, parent: Option<Track>, name: &str) -> Track {
-        let parent_uuid = parent.map(|track| track.0);
-        self.describe(TrackDescriptor { parent_uuid, name: Some(name.into()), ..Default::default() })
+    pub fn track(&mut self, parent: Track, name: &str) -> Track {
+        self.describe(TrackDescriptor { parent_uuid: Some(parent.0), name: Some(name.into()), ..Default::default() })
     }
 
     pub fn bytes_track(&mut self, parent: Track, name: &str) -> Track {

@@ -43,7 +43,7 @@ impl Lanes {
             if self.0.len() == MOST_LANES {
                 self.0.remove(0);
             }
-            self.0.push((writer.track(Some(parent), &name()), 0));
+            self.0.push((writer.track(parent, &name()), 0));
             self.0.len() - 1
         });
         self.0[free].1 = slice.start.saturating_add(slice.duration);

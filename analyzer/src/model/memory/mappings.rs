@@ -44,8 +44,12 @@ impl Mappings {
     }
 
     pub fn mapped_bytes_in(&self, start: u64, end: u64) -> u64 {
-        let mapped = self.ranges.range(start..end).filter(|(_, mapping)| mapping.unmapped.is_none());
-        mapped.fold(0, |sum, (_, mapping)| sum.saturating_add(mapping.bytes))
+        self.mapped_in(start..end).fold(0, |sum, mapping| sum.saturating_add(mapping.bytes))
+    }
+
+    /// The mappings in force that start among `addresses`.
+    pub fn mapped_in(&self, addresses: std::ops::Range<u64>) -> impl Iterator<Item = &Mapping> {
+        self.ranges.range(addresses).map(|(_, mapping)| mapping).filter(|mapping| mapping.unmapped.is_none())
     }
 
     pub(in crate::model) fn create_backing(&mut self, handle: u64, imported: bool, call: &Call) {
