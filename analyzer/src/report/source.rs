@@ -56,8 +56,17 @@ impl Sources {
         paths
     }
 
+    /// Whether the file is where it should be, but is not what ran, so that its line numbers may mislead.
+    pub fn has_changed(&mut self, file: &str, proof: Proof) -> bool {
+        self.lines_of(file, proof).is_none() && !self.candidates(file).is_empty()
+    }
+
     /// The text of a line, counted from 1, without its indentation.
     pub fn line(&mut self, file: &str, line: u32, proof: Proof) -> Option<String> {
+        self.lines_of(file, proof)?.get(line.checked_sub(1)? as usize).cloned()
+    }
+
+    fn lines_of(&mut self, file: &str, proof: Proof) -> Option<&Vec<String>> {
         let key = (file.to_owned(), proof);
         if !self.lines.contains_key(&key) {
             let mut paths = self.candidates(file);
@@ -67,7 +76,7 @@ impl Sources {
             let text = paths.iter().find_map(|path| read_if_unchanged(path, proof));
             self.lines.insert(key.clone(), text.map(|text| split_lines(&text)));
         }
-        self.lines[&key].as_ref()?.get(line.checked_sub(1)? as usize).cloned()
+        self.lines[&key].as_ref()
     }
 }
 
@@ -123,7 +132,11 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         fs::write(folder.path().join("train.py"), local).unwrap();
         let mapping = PathMapping { recorded: "/cluster/job".into(), local: folder.path().into() };
-        Sources::new(vec![mapping]).line("/cluster/job/train.py", 3, Proof::Fingerprint(source_fingerprint(recorded)))
+        let (mut sources, proof) = (Sources::new(vec![mapping]), Proof::Fingerprint(source_fingerprint(recorded)));
+        let line = sources.line("/cluster/job/train.py", 3, proof);
+        assert_eq!(sources.has_changed("/cluster/job/train.py", proof), line.is_none());
+        assert!(!sources.has_changed("/cluster/job/absent.py", proof));
+        line
     }
 
     #[test]

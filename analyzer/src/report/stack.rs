@@ -17,6 +17,8 @@ pub struct ShownFrame {
     pub function: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub source: Option<String>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub source_changed: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub library: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -78,6 +80,7 @@ impl StackReader {
             if let (Some(file), Some(line), Some(proof), false) = (&frame.file, frame.line, frame.proof, frame.plumbing)
             {
                 frame.source = self.sources.line(file, line, proof);
+                frame.source_changed = self.sources.has_changed(file, proof);
             }
         }
         ShownStack { frames }

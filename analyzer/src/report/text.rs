@@ -158,6 +158,13 @@ fn write_site(f: &mut Formatter, site: &ShownSite, callers_above: &mut Vec<Strin
     writeln!(f, "  {arrow} {}: {}", printable(&describe(location)), paint(STRONG, &site.label))?;
     if let Some(source) = &location.source {
         writeln!(f, "   {}    {}", paint(MARGIN, "|"), printable(&shortened(source)))?;
+    } else if location.source_changed {
+        writeln!(
+            f,
+            "   {}    {}",
+            paint(MARGIN, "|"),
+            paint(FAINT, "(the file has changed since, so the line may have moved)")
+        )?;
     }
     let mut callers: Vec<_> = callers.iter().map(|frame| describe(frame)).collect();
     callers.dedup();
