@@ -13,7 +13,7 @@ use crate::report::StackReader;
 use crate::words;
 
 /// An allocator hands one address out again and again. The latest lives are kept, and those that a graph used.
-const MOST_LIVES: usize = 8;
+const MOST_LIVES: usize = 5;
 const MOST_DEEDS: usize = 64;
 
 /// Everything of one kind that one call site did to the buffer.

@@ -9,6 +9,7 @@ mod delivery;
 mod flight;
 mod gpu_failures;
 mod gpu_time;
+mod inspect;
 mod native_frames;
 mod python_stacks;
 mod real_traces;

@@ -30,6 +30,22 @@ macro_rules! cases {
 }
 
 cases! {
+    compiled_solver_keeps_old_iterate: "use-after-replay" at 24, ["this later call invalidated it"];
+    graphed_solver_keeps_old_iterate: "use-after-replay" at 23, ["out - out"];
+    guidance_output_overwritten: "use-after-replay" at 27, ["was kept without a copy"];
+    graphed_grad_accumulation: "use-after-replay" at 26, ["two operands", "set_to_none=False"];
+    cache_serves_old_entry: "use-after-replay" at 23, ["2 earlier results"];
+    kept_losses_read_later: "use-after-replay" at 27, ["read 8 times"];
+    weights_reload_assign: "graph-use-after-free" at 33, ["96 KiB tensor", "5 other freed buffers"];
+    woken_without_its_table: "graph-use-after-free" at 37, ["remapped"];
+    cupy_workspace_regrown: "graph-use-after-free" at 40, ["now belongs to"];
+    driver_host_temporary: "graph-host-memory" at 37, ["pageable"];
+    pinned_staging_dropped: "graph-host-memory" at 26, ["pinned buffer"];
+    decode_position_rebound: "stale-input" at 64, ["successor"];
+    batch_assigned_not_copied: "stale-input" at 28, ["nothing ever reads it"];
+    shared_pool_out_of_order: "pool-conflict" at 51, ["graph 2 produced"];
+    backward_graphs_out_of_order: "pool-conflict" at 21, ["by graph 3"];
+    wait_on_capture_stream: "unsynchronized-replay" at 47, ["the default stream"];
     moe_boolean_mask: "capture-unsafe-call" at 30, ["boolean-mask", "the driver says"];
     gc_destroys_graph: "capture-unsafe-call" at 28, ["cuGraphExecDestroy", "gc.collect()"];
     gradient_hook_reads_norm: "capture-unsafe-call" at 21, [".item()"];
@@ -47,6 +63,28 @@ cases! {
 }
 
 #[test]
-fn autotuning_in_jax_is_not_churn() {
-    assert_eq!(report("jax_train.ok").alarms(), [""; 0]);
+fn correct_look_alikes_are_quiet() {
+    for workload in [
+        "jax_train",
+        "optimizers",
+        "outputs_never_misread",
+        "piecewise_weak_outputs",
+        "static_inputs",
+        "stream_pipelines",
+    ] {
+        assert_eq!(report(&format!("{workload}.ok")).alarms(), [""; 0], "{workload}");
+    }
+}
+
+#[test]
+fn a_frozen_learning_rate_is_a_note() {
+    let bug = report("learning_rate_float_frozen.bug");
+    assert_eq!(bug.alarms(), [""; 0]);
+    assert!(bug.only("frozen-scalar").says("(0.3, then 0.18), and is fixed at 0.108"));
+    assert_eq!(report("learning_rate_float_frozen.ok").findings().len(), 0);
+}
+
+#[test]
+fn a_launch_that_crashes_on_freed_pinned_memory_is_traced_to_the_free() {
+    assert!(report("pinned_result_freed.bug").only("graph-host-memory").says("freed here"));
 }

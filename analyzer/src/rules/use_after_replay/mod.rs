@@ -53,6 +53,9 @@ Limits:
 const HELP: &str = "copy the output (`.clone()`) before the graph replays again; `detach()`, a view, or a `.to()` that changes \
                     nothing, is no copy";
 
+const GRADIENT_HELP: &str = "autograd is holding the graph's own buffer: give each `.grad` a tensor of its own (`zeros_like`) and \
+                             clear it with `zero_grad(set_to_none=False)`, and clone any output that backward needs";
+
 #[derive(Default)]
 struct Output {
     value: Option<Value>,
@@ -224,7 +227,8 @@ fn describe(process: &Process, value: &Value, evidence: Evidence, reads: &Reads)
             ),
         ),
     };
-    let mut finding = Finding::new(severity, message, HELP).at(process, &reads.first, "read here").at(
+    let help = if reads.first.stack.served == 0 { HELP } else { GRADIENT_HELP };
+    let mut finding = Finding::new(severity, message, help).at(process, &reads.first, "read here").at(
         process,
         &value.replay,
         "this replay overwrote the earlier result",
