@@ -1,7 +1,11 @@
 //! What each call does during a capture, against the answers of a real driver.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use graphwatch_analyzer::finding::{Finding, Severity};
+use graphwatch_analyzer::input::Traces;
+use graphwatch_analyzer::replay::Replay;
+use graphwatch_analyzer::rules::{RULES, Thresholds};
 use graphwatch_tests::{Run, build};
 
 const MATRIX: &str = include_str!("../../sim/capture-matrix.tsv");
@@ -41,15 +45,22 @@ fn expected_rule(row: &str) -> Option<&'static str> {
     }
 }
 
+/// Through the analyzer's library, since the command would look up source lines 544 times.
+fn alarms(trace: PathBuf) -> Vec<Finding> {
+    let mut replay = Replay::new(RULES, Thresholds::default());
+    Traces::open(&[trace]).unwrap().read(|origin, chunk| replay.feed(origin, chunk, &mut ())).unwrap();
+    replay.finish().findings.into_iter().filter(|finding| finding.severity > Severity::Note).collect()
+}
+
 fn check_row(program: &Path, index: usize, row: &str) {
     let finished = Run::new(program).arg(index.to_string()).succeed();
     assert_eq!(without_addresses(finished.stdout.trim_end_matches('\n')), without_addresses(row));
-    let report = finished.analyze();
-    assert_eq!(report.alarms(), expected_rule(row).as_slice(), "{row}");
-    if let Some(rule) = expected_rule(row).filter(|&rule| rule != "capture-unjoined") {
-        let call = row.split(['(', '\t']).next().unwrap();
-        let driver_log = row.rsplit('\t').next().unwrap();
-        assert!(report.only(rule).says(call) && report.only(rule).says(driver_log), "{row}\n{:#}", report.json);
+    let alarms = alarms(finished.trace_path());
+    assert_eq!(alarms.iter().map(|alarm| alarm.rule).collect::<Vec<_>>(), expected_rule(row).as_slice(), "{row}");
+    for alarm in alarms.iter().filter(|alarm| alarm.rule != "capture-unjoined") {
+        let (call, driver_log) = (row.split(['(', '\t']).next().unwrap(), row.rsplit('\t').next().unwrap());
+        assert!(alarm.sites[0].label.contains(call), "{row}\n{}", alarm.sites[0].label);
+        assert!(alarm.notes[0].contains(driver_log), "{row}\n{}", alarm.notes[0]);
     }
 }
 
