@@ -2,8 +2,6 @@
 
 use std::rc::Rc;
 
-use smallvec::SmallVec;
-
 use super::kernels::Invocation;
 use super::memory::Buffer;
 use super::{Call, Definitions, Moment};
@@ -120,7 +118,7 @@ impl Action {
 pub struct Work {
     pub call: Call,
     pub action: Action,
-    pub accesses: SmallVec<[Access; 4]>,
+    pub accesses: Vec<Access>,
 }
 
 impl Work {

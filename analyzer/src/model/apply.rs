@@ -5,16 +5,15 @@ use std::rc::Rc;
 use graphwatch_protos::trace::{self, Allocator, Event, MemoryKind, event::Kind, host_sync::Scope, node::Placement};
 
 use super::graphs::{Content, Launched};
-use super::{Action, Buffer, Call, CaptureId, Effect, Process, Source, Step, StreamId, Touch, Work};
+use super::{Action, Buffer, Call, Effect, Process, Source, Step, StreamId, Touch, Work};
 
 impl Process {
     /// Takes in what a successful call creates.
     pub(super) fn apply(&mut self, event: &Event, kind: &Kind, call: &Call, stream: StreamId) -> Effect {
         match kind {
             Kind::BlockAlloc(block) => {
-                let buffer =
-                    Buffer::new(Source::Block(block.allocator()), block.address, block.bytes, event.context, *call);
-                return self.allocate(buffer, self.capture_of_caller(call));
+                let (source, capture) = (Source::Block(block.allocator()), self.capture_of_caller(call));
+                return self.allocate(Buffer::new(source, block.address, block.bytes, event.context, *call, capture));
             }
             Kind::BlockFree(block) => {
                 let block = self.memory.free_block(block.address, call);
@@ -38,12 +37,18 @@ impl Process {
         }
         match kind {
             Kind::Alloc(alloc) if alloc.bytes > 0 => {
-                let buffer =
-                    Buffer::new(Source::Driver(alloc.kind()), alloc.address, alloc.bytes, event.context, *call);
+                let buffer = Buffer::new(
+                    Source::Driver(alloc.kind()),
+                    alloc.address,
+                    alloc.bytes,
+                    event.context,
+                    *call,
+                    capture,
+                );
                 if placed.is_some() {
                     return Effect::Allocated(self.memory.allocate(buffer, true));
                 }
-                return self.allocate(buffer, capture);
+                return self.allocate(buffer);
             }
             Kind::Free(free) => return self.free(free.address, call, in_graph),
             Kind::GraphLaunch(launch) if !in_graph => return self.replay(launch.exec, call, stream),
@@ -140,8 +145,8 @@ impl Process {
         self.rng_state.follow(work);
     }
 
-    fn allocate(&mut self, mut buffer: Buffer, capture: Option<CaptureId>) -> Effect {
-        buffer.capture = capture;
+    fn allocate(&mut self, buffer: Rc<Buffer>) -> Effect {
+        let capture = buffer.capture;
         let for_graphs = match buffer.source {
             Source::Block(Allocator::Torch) => capture.is_some() || self.definitions.in_graph_trees(&buffer.allocated),
             Source::Driver(MemoryKind::StreamOrdered) => capture.is_some(),

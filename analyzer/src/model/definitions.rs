@@ -46,6 +46,7 @@ impl Definitions {
             self.autograd_threads.retain(|&id| id != thread.id);
             if thread.name.starts_with("pt_autograd") {
                 self.autograd_threads.push(thread.id);
+                self.autograd_threads.sort_unstable();
             }
             self.thread_names.insert(thread.id, thread.name);
         }
@@ -116,7 +117,7 @@ impl Definitions {
     }
 
     pub fn is_autograd_thread(&self, thread: u32) -> bool {
-        self.autograd_threads.contains(&thread)
+        self.autograd_threads.binary_search(&thread).is_ok()
     }
 
     /// The innermost line that is not plumbing.

@@ -119,8 +119,9 @@ impl Process {
 
     fn step<'a>(&mut self, event: &'a Event, time: u64) -> Step<'a> {
         self.tally.events += 1;
-        let served = self.backward.filter(|_| self.definitions.is_autograd_thread(event.thread));
-        let served = served.map_or(0, |backward| backward.stack.python);
+        let backward = self.served(event.thread);
+        let served = backward.map_or(0, |backward| backward.stack.python);
+        let principal = backward.map_or(event.thread, |backward| backward.thread);
         let stack = StackId { python: event.python_stack, served, native: event.native_stack };
         let call = Call { sequence: self.tally.events, time, thread: event.thread, api: event.api, stack };
         let succeeded = event.result == 0;
@@ -131,7 +132,6 @@ impl Process {
             }
             _ => self.streams.resolve(event.stream, event.context, event.thread),
         };
-        let principal = self.principal(&call);
         self.captures.apply(&captures::Seen { event, call: &call, stream, principal, definitions: &self.definitions });
         let effect = match &event.kind {
             Some(kind) if succeeded => self.apply(event, kind, &call, stream),
@@ -162,10 +162,13 @@ impl Process {
 
     /// The thread that a call works for: its own, or on an autograd thread the one that called `backward()`.
     pub fn principal(&self, call: &Call) -> u32 {
-        match self.backward {
-            Some(backward) if self.definitions.is_autograd_thread(call.thread) => backward.thread,
-            _ => call.thread,
-        }
+        self.served(call.thread).map_or(call.thread, |backward| backward.thread)
+    }
+
+    fn served(&self, thread: u32) -> Option<&Call> {
+        self.backward
+            .as_ref()
+            .filter(|backward| backward.thread != thread && self.definitions.is_autograd_thread(thread))
     }
 
     /// The open capture that a call works for.

@@ -3,14 +3,13 @@
 use std::rc::Rc;
 
 use graphwatch_protos::trace::{self, copy::Space, event::Kind};
-use smallvec::SmallVec;
 
 use super::{Access, Action, Buffer, Call, Mode, Operand, Process, Work};
 
 impl Process {
     /// `None` for an event that is not work.
     pub(super) fn resolve_work(&self, kind: &Kind, call: &Call) -> Option<Work> {
-        let mut accesses = SmallVec::new();
+        let mut accesses = Vec::new();
         let mut add = |operand: Operand| {
             let buffer = self.buffer_at(operand.address)?;
             accesses.push(Access { operand, buffer: buffer.clone() });

@@ -18,7 +18,6 @@ pub struct Step<'a> {
 }
 
 /// What a successful call did, where the raw event does not say it all.
-#[expect(clippy::large_enum_variant, reason = "eager work is the hot case, and a box would cost it an allocation")]
 pub enum Effect {
     None,
     /// A driver allocation or a framework's block.

@@ -94,9 +94,10 @@ struct Loss<'a> {
 
 impl<'a> Loss<'a> {
     fn of(process: &'a Process, port: &'a Port) -> Option<Self> {
+        let released = process.places.get(port.place)?.released;
+        released.or(port.buffer.freed())?;
         let (buffer, used) = (&*port.buffer, port.trusted_uses().next().filter(|_| !port.buffer.is_internal())?);
         let stays_in_pool = || buffer.is_pooled() || process.memory.is_private(buffer.address);
-        let released = process.places.get(port.place)?.released;
         let freed = buffer.freed().filter(|_| released.is_some() || !stays_in_pool()).or(released)?;
         Some(Self { buffer, used, freed, owner: process.memory.owner(used.operand.address) })
     }

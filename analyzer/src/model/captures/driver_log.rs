@@ -23,8 +23,8 @@ impl DriverLog {
     pub fn during(&self, call: &Call, duration: u64) -> Option<&str> {
         let span = call.time..=call.time.saturating_add(duration);
         // A call that is recorded only when it fails is timed after the fact, and so after its line.
-let belongs = |logged: &Call| span.contains(&logged.time) || logged.sequence + 1 == call.sequence;
-let found = self.lines.iter().find(|(logged, _)| logged.thread == call.thread && belongs(logged));
+        let belongs = |logged: &Call| span.contains(&logged.time) || logged.sequence + 1 == call.sequence;
+        let found = self.lines.iter().find(|(logged, _)| logged.thread == call.thread && belongs(logged));
         found.map(|(_, line)| line.as_str())
     }
 }

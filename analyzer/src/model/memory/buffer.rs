@@ -1,6 +1,7 @@
 //! One life of one allocation.
 
 use std::cell::Cell;
+use std::rc::Rc;
 
 use graphwatch_protos::trace::{Allocator, MemoryKind};
 
@@ -46,14 +47,21 @@ pub struct Buffer {
 }
 
 impl Buffer {
-    pub(in crate::model) fn new(source: Source, address: u64, bytes: u64, context: u32, allocated: Call) -> Self {
-        Self {
+    pub(in crate::model) fn new(
+        source: Source,
+        address: u64,
+        bytes: u64,
+        context: u32,
+        allocated: Call,
+        capture: Option<CaptureId>,
+    ) -> Rc<Self> {
+        Rc::new(Self {
             address,
             bytes,
             source,
             context,
             allocated,
-            capture: None,
+            capture,
             pooled: Cell::new(false),
             subdivided: Cell::new(false),
             freed: Cell::new(None),
@@ -65,7 +73,7 @@ impl Buffer {
             last_write: Cell::new(None),
             internal: Cell::new(false),
             place: Cell::new(None),
-        }
+        })
     }
 
     pub fn id(&self) -> u64 {

@@ -85,8 +85,7 @@ impl Memory {
     }
 
     /// `for_graphs`: the allocator is known to have taken it from a private pool.
-    pub(super) fn allocate(&mut self, buffer: Buffer, for_graphs: bool) -> Rc<Buffer> {
-        let buffer = Rc::new(buffer);
+    pub(super) fn allocate(&mut self, buffer: Rc<Buffer>, for_graphs: bool) -> Rc<Buffer> {
         buffer.pooled.set(for_graphs);
         match buffer.source {
             Source::Driver(_) => {
