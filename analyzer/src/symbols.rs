@@ -16,6 +16,14 @@ pub struct Place {
     pub line: Option<u32>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Detail {
+    /// From the symbol table, which is quick.
+    Functions,
+    /// From debug info too, where there is any.
+    Lines,
+}
+
 /// A C++ or Rust name as its author wrote it. Any other name comes back unchanged.
 pub fn demangle(name: &str) -> String {
     addr2line::demangle_auto(name.into(), None).into_owned()
@@ -24,11 +32,11 @@ pub fn demangle(name: &str) -> String {
 /// The places at each offset, innermost inlined function first.
 ///
 /// Empty unless the file at `path` is the very build that was recorded: another build would name the wrong lines.
-pub fn look_up(path: &Path, build_id: &[u8], offsets: &[u64]) -> BTreeMap<u64, Vec<Place>> {
+pub fn look_up(path: &Path, build_id: &[u8], offsets: &[u64], detail: Detail) -> BTreeMap<u64, Vec<Place>> {
     let mut places = BTreeMap::new();
     for file in separate_debug_file(build_id).into_iter().chain([path.to_owned()]) {
         let missing: Vec<_> = offsets.iter().copied().filter(|offset| !places.contains_key(offset)).collect();
-        places.extend(look_up_in(&file, build_id, &missing).unwrap_or_default());
+        places.extend(look_up_in(&file, build_id, &missing, detail).unwrap_or_default());
     }
     places
 }
@@ -42,7 +50,7 @@ pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-fn look_up_in(path: &Path, build_id: &[u8], offsets: &[u64]) -> Option<Vec<(u64, Vec<Place>)>> {
+fn look_up_in(path: &Path, build_id: &[u8], offsets: &[u64], detail: Detail) -> Option<Vec<(u64, Vec<Place>)>> {
     // A trace can name anything, and opening a pipe would block.
     if offsets.is_empty() || !path.is_file() {
         return None;
@@ -60,7 +68,8 @@ fn look_up_in(path: &Path, build_id: &[u8], offsets: &[u64]) -> Option<Vec<(u64,
         let symbol = functions[..functions.partition_point(|symbol| symbol.address() <= offset)].last()?;
         (offset - symbol.address() < symbol.size()).then(|| symbol.name().ok().map(demangle))?
     };
-    let debug_info = binary.has_debug_symbols().then(|| addr2line::Loader::new(path).ok()).flatten();
+    let has_lines = detail == Detail::Lines && binary.has_debug_symbols();
+    let debug_info = has_lines.then(|| addr2line::Loader::new(path).ok()).flatten();
 
     let places_at = |offset: u64| {
         let mut places = debug_info.as_ref().and_then(|loader| inlined_at(loader, offset)).unwrap_or_default();

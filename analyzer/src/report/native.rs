@@ -5,9 +5,10 @@ use std::time::SystemTime;
 
 use rustc_hash::FxHashMap;
 
+use super::plumbing::is_system_library;
 use super::source::Sources;
 use crate::model::NativeAddress;
-use crate::symbols::{self, Place};
+use crate::symbols::{self, Detail, Place};
 
 #[derive(Clone, Default)]
 pub struct Symbolized {
@@ -29,8 +30,10 @@ impl Symbolizer {
         }
         for ((library, build_id), offsets) in wanted {
             let offsets = Vec::from_iter(offsets);
+            // Every stack ends in libc, whose debug info takes longer to unpack than most traces take to replay.
+            let detail = if is_system_library(library) { Detail::Functions } else { Detail::Lines };
             let found = sources.candidates(library).into_iter().find_map(|path| {
-                let places = symbols::look_up(&path, build_id, &offsets);
+                let places = symbols::look_up(&path, build_id, &offsets, detail);
                 (!places.is_empty()).then(|| (places, path.metadata().and_then(|file| file.modified()).ok()))
             });
             let (mut places, built_at) = found.unwrap_or_default();

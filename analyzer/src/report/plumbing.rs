@@ -3,7 +3,7 @@
 use super::stack::ShownFrame;
 use crate::model::{is_cuda_library, is_plumbing};
 
-const RUNTIME_LIBRARIES: [&str; 8] =
+const SYSTEM_LIBRARIES: [&str; 8] =
     ["libc.so", "libc-", "libpthread", "libstdc++", "libgcc_s", "ld-linux", "libffi", "libpython"];
 /// Headers and crates that are compiled into the user's own binary.
 const TOOLCHAIN_SOURCES: [&str; 8] = [
@@ -53,13 +53,15 @@ fn is_generated(frames: &[ShownFrame], at: usize) -> bool {
 }
 
 fn is_runtime(library: &str) -> bool {
+    is_system_library(library) || is_cuda_library(library) || is_plumbing(library)
+}
+
+/// The C and C++ runtimes, and the Python interpreter.
+pub fn is_system_library(library: &str) -> bool {
     let name = library.rsplit('/').next().unwrap_or(library);
-    let is_interpreter =
-        name.strip_prefix("python").is_some_and(|rest| rest.chars().all(|c| ".0123456789".contains(c)));
-    is_interpreter
-        || is_cuda_library(library)
-        || is_plumbing(library)
-        || RUNTIME_LIBRARIES.iter().any(|prefix| name.starts_with(prefix))
+    let is_version = |text: &str| text.chars().all(|character| character.is_ascii_digit() || character == '.');
+    name.strip_prefix("python").is_some_and(is_version)
+        || SYSTEM_LIBRARIES.iter().any(|prefix| name.starts_with(prefix))
 }
 
 #[cfg(test)]
