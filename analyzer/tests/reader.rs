@@ -150,7 +150,8 @@ fn files_past_a_limit_are_refused() {
     let mut filler = vec![0xfa, 0x7f];
     prost::encode_length_delimiter(MAX_PAYLOAD_BYTES - 16, &mut filler).unwrap();
     filler.resize(filler.len() + MAX_PAYLOAD_BYTES - 16, 0);
-    for file in [long_payload, empty_events, pack(&filler).repeat(100)] {
+    let many_events = pack(&[0x3a, 0].repeat(1 << 18)).repeat(40);
+    for file in [long_payload, empty_events, many_events, pack(&filler).repeat(100)] {
         let outcome = read_bytes(&file);
         assert!(matches!(outcome, Err(Problem::OverLimit(_))), "{outcome:?}");
     }

@@ -17,6 +17,8 @@ const MAX_LEADING_BYTES: u64 = 2 * MAX_PAYLOAD_BYTES as u64;
 /// stays in proportion to the file's size. Recorded times keep real traces far below it.
 const EXPANSION_ALLOWANCE: u64 = 256 << 20;
 const MAX_EXPANSION: u64 = 1000;
+/// An event counts as this many bytes more, since even an empty one takes time.
+const EVENT_COST: u64 = 32;
 
 pub struct Frames<'a> {
     window: Window<'a>,
@@ -93,7 +95,10 @@ impl<'a> Frames<'a> {
         self.processed_bytes += (frame_bytes.max(header.unpacked_bytes)) as u64;
         let Ok(payload) = self.unpacker.unpack(&header, stored) else { return Ok(Step::Damaged) };
         match decode::chunk(payload) {
-            Ok(chunk) => Ok(Step::Intact(header, Box::new(chunk))),
+            Ok(chunk) => {
+                self.processed_bytes += EVENT_COST * chunk.events.len() as u64;
+                Ok(Step::Intact(header, Box::new(chunk)))
+            }
             Err(DecodeError::Malformed) => Ok(Step::Damaged),
             Err(error @ DecodeError::TooManyMessages) => Err(Problem::OverLimit(error.to_string())),
         }

@@ -26,7 +26,7 @@ const READABLE_PYTHONS: [&str; 5] = ["3.10", "3.11", "3.12", "3.13", "3.14"];
 /// What is seen of each framework's memory, by the start of its package name.
 const FRAMEWORK_MEMORY: [(&str, Health, &str); 3] = [
     ("torch", Health::Fine, "each tensor's allocation and free is seen"),
-    ("cupy", Health::Fine, "each array's allocation and free is seen"),
+    ("cupy", Health::Fine, "on versions 13 and 14, each array's allocation and free is seen"),
     ("jax", Health::Limited, "graphs are seen, but not the arrays inside XLA's memory pool"),
 ];
 
