@@ -78,7 +78,6 @@ pub fn split_reduction(kernel: &Kernel, arguments: &Arguments, pointers: &mut Ve
 }
 
 /// FlashAttention's and memory-efficient attention's structs begin with the queries, keys and values.
-#[expect(clippy::ptr_arg, reason = "all layouts share one signature")]
 pub fn attention(_: &Kernel, _: &Arguments, pointers: &mut Vec<Pointer>) -> bool {
     pointers.retain(|pointer| pointer.parameter == 0);
     pointers.iter_mut().filter(|pointer| pointer.offset < 24).for_each(|pointer| pointer.trust(Mode::Read));
