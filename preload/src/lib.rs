@@ -10,6 +10,7 @@ mod compilers;
 mod crash;
 mod cupti;
 mod driver;
+mod fork_gate;
 mod heap;
 mod interpose;
 mod lifecycle;

@@ -5,7 +5,7 @@ use std::ptr;
 
 use graphwatch_protos::trace::process_end::Cause;
 
-use crate::{callouts, crash, process, record, writer};
+use crate::{callouts, crash, fork_gate, process, record, writer};
 
 unsafe extern "C" {
     fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
@@ -26,16 +26,22 @@ fn loaded() {
         // Unlike `atexit`, `on_exit` is not tied to this library's destructors. Registered before `main`, it runs
         // after those of every library, and so after their last driver calls.
         unsafe {
-            libc::pthread_atfork(Some(process::before_fork), None, Some(forked));
+            libc::pthread_atfork(Some(forking), Some(fork_gate::open_in_parent), Some(forked));
             on_exit(exiting, ptr::null_mut());
         }
         callouts::library_loaded();
     });
 }
 
+extern "C" fn forking() {
+    process::before_fork();
+    record::shield(fork_gate::close);
+}
+
 /// The parent writes the events that the child inherited, and its other threads may have been halfway through
 /// anything. So the child leaks all that state on purpose, and starts afresh if it ever records.
 extern "C" fn forked() {
+    fork_gate::open_in_child();
     record::forget_parent();
     writer::forget_parent();
     crate::driver::forget_parent();

@@ -6,6 +6,8 @@ use std::slice;
 
 use libc::{Elf64_Phdr, Elf64_Sym, dl_phdr_info};
 
+use crate::fork_gate::between_forks;
+
 const DT_HASH: u64 = 4;
 const DT_STRTAB: u64 = 5;
 const DT_SYMTAB: u64 = 6;
@@ -28,7 +30,7 @@ pub fn each<R>(mut visit: impl FnMut(&Object) -> Option<R>) -> Option<R> {
         if found.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     };
     // SAFETY: `step` outlives the iteration.
-    unsafe { libc::dl_iterate_phdr(Some(call), (&raw mut step).cast()) };
+    between_forks(|| unsafe { libc::dl_iterate_phdr(Some(call), (&raw mut step).cast()) });
     found
 }
 

@@ -36,7 +36,7 @@ pub fn before_recording() {
     environment::read_settings();
 }
 
-pub extern "C" fn before_fork() {
+pub fn before_fork() {
     unnoticed(children::before_fork);
 }
 

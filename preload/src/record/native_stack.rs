@@ -10,6 +10,7 @@ use graphwatch_protos::trace::{Frame, Library};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::intern;
+use crate::fork_gate::between_forks;
 use crate::loaded;
 
 const MAX_FRAMES: usize = 128;
@@ -107,7 +108,7 @@ fn unwind(floor: usize) -> Vec<Caller> {
         callers.len() < MAX_FRAMES
     };
     // SAFETY: on Linux the unwinder is thread-safe by itself.
-    unsafe { backtrace::trace_unsynchronized(visit) };
+    between_forks(|| unsafe { backtrace::trace_unsynchronized(visit) });
     callers
 }
 

@@ -107,6 +107,11 @@ fn sixteen_threads_that_fork_lose_and_repeat_nothing() {
 }
 
 #[test]
+fn a_forked_child_can_load_a_library_whatever_the_recorder_was_doing() {
+    Run::new(program("forked_loader")).succeed();
+}
+
+#[test]
 fn a_real_compiler_works_as_before() {
     let source = graphwatch_tests::build::source("programs/flight/plugin.c");
     let finished = same_as_bare(Path::new("cc"), |run| run.args(["-shared", "-o", "plugin.so"]).arg(&source));
