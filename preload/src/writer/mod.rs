@@ -104,10 +104,10 @@ pub fn flush() {
 /// Marks the end of this process's trace, if it has one, and flushes. Async-signal-safe.
 pub fn finish(cause: Cause) {
     if has_trace() && !in_borrowed_memory() {
-        // From now on only `flush` writes, so that the end of the process cannot cut a write in two.
-        writer().ticking.store(false, Ordering::Release);
         let end = Kind::ProcessEnd(ProcessEnd { cause: cause.into() });
         record::enter_from_signal(|thread| thread.record(end, Stacks::None));
+        // From now on only `flush` writes, so that the end of the process cannot cut a write in two.
+        writer().ticking.store(false, Ordering::Release);
         flush();
     }
 }
