@@ -8,6 +8,7 @@ import json
 import os
 import sys
 import time
+import warnings
 from collections import Counter
 from pathlib import Path
 
@@ -152,6 +153,7 @@ class Workloads:
 
 
 def main(peer=None):
+    warnings.filterwarnings("ignore", ".*Profiler clears events")
     # CUPTI has to start before any graph is made; the profilers are kept out of the set-up.
     watcher = CuptiGraphTracing() if peer == "cupti" else None
     workloads = Workloads()

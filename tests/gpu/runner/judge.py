@@ -35,9 +35,11 @@ def judge_truth(run: Run, workspace: Workspace) -> Verdict:
         return Verdict("skipped", "not run bare")
     if bare.is_true_to(run):
         return Verdict("true", str(bare))
-    reason = f"bare, it gives {bare} and not RESULT {run.result}"
+    reason = f"bare, it ends with {bare}"
     return (
-        Verdict("untrue", reason) if run.allocator == "default" else Verdict("skipped", f"{reason} on this allocator")
+        Verdict("untrue", reason)
+        if run.allocator == "default"
+        else Verdict("skipped", f"with this allocator, even {reason}")
     )
 
 
@@ -45,6 +47,8 @@ def judge_trace(run: Run, workspace: Workspace) -> Verdict:
     outcome = Outcome.read(workspace.log(run))
     if outcome is None:
         return Verdict("skipped", "not recorded")
+    if outcome.status == "unknown":
+        return Verdict("skipped", "the suite was interrupted while this ran")
     if not outcome.is_true_to(run):
         truth = judge_truth(run, workspace)
         ran_bare = workspace.bare_log(run).exists()

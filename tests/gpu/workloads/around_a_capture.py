@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from support import run_workload
-from support.pytorch import Graphed, capture, close, matches_eager, mlp, random_batches
+from support.pytorch import MIB, Graphed, capture, close, limit_memory, matches_eager, mlp, random_batches
 
 
 def kernels_loaded_lazily_in_the_capture():
@@ -61,6 +61,7 @@ def another_thread_beside_a_thread_local_capture():
 
 @torch.no_grad()
 def cudnn_autotunes_before_the_capture():
+    limit_memory(2048 * MIB)  # under cudaMallocAsync, the search for a workspace tries to take all free memory
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = False
     model = nn.Sequential(*(nn.Conv2d(8 * n, 8 * (n + 1), 3, padding=1) for n in range(1, 5))).cuda()
