@@ -1,12 +1,15 @@
 //! The CUPTI functions that we call, from a library loaded at run time.
 
 use std::ffi::{CStr, c_char, c_void};
+use std::mem::ManuallyDrop;
 use std::ops::RangeInclusive;
 use std::ptr;
 
 use libloading::os::unix::Library;
 
 use super::records;
+use crate::interpose::lookup;
+use crate::loaded;
 
 /// A `CUptiResult`; 0 is success.
 type Status = u32;
@@ -24,12 +27,18 @@ const CALL_ID_LIMIT: u32 = 2048;
 macro_rules! functions {
     ($($field:ident = $name:literal ($($argument:ty),*);)*) => {
         pub struct Cupti {
+            handle: usize,
+            version: u32,
             $($field: unsafe extern "C" fn($($argument),*) -> Status,)*
         }
 
         impl Cupti {
-            fn resolve(library: &Library) -> Result<Self, String> {
+            fn resolve(handle: *mut c_void, version: u32) -> Result<Self, String> {
+                // SAFETY: the handle comes from `open`.
+                let library = ManuallyDrop::new(unsafe { Library::from_raw(handle) });
                 Ok(Self {
+                    handle: handle as usize,
+                    version,
                     // SAFETY: the types follow CUPTI's headers, and the library is never unloaded.
                     $($field: *unsafe { library.get($name) }.map_err(|_| format!("it has no {}", $name))?,)*
                 })
@@ -51,20 +60,12 @@ functions! {
     timestamp = "cuptiGetTimestamp"(*mut u64);
     exec_id = "cuptiGetGraphExecId"(u64, *mut u32);
     node_id = "cuptiGetGraphNodeId"(u64, *mut u64);
-    finalize = "cuptiFinalize"();
 }
 
 impl Cupti {
     /// Loads the library for good. Also gives its version, as people know it.
     pub fn load(path: &str) -> Result<(Self, String), String> {
-        // SAFETY: CUPTI's initializers do not touch the driver.
-        let library = Box::leak(Box::new(unsafe { Library::new(path) }.map_err(|_| "it does not load")?));
-        let mut version = 0;
-        // SAFETY: the function has this type in every version, and writes one integer.
-        unsafe {
-            library.get::<unsafe extern "C" fn(*mut u32) -> Status>("cuptiGetVersion").map(|get| get(&mut version))
-        }
-        .map_err(|_| "it is not CUPTI")?;
+        let (handle, version) = open(path)?;
         if !SAFE_VERSIONS.iter().any(|safe| safe.contains(&version)) {
             return Err(format!("its API version is {version}, and only CUPTI 12.8 to 13 is known to be safe"));
         }
@@ -73,7 +74,7 @@ impl Cupti {
             27..=99 => "12.9".into(),
             _ => format!("{}.{}", version / 10_000, version / 100 % 100),
         };
-        Ok((Self::resolve(library)?, release))
+        Ok((Self::resolve(handle, version)?, release))
     }
 
     pub fn register(&self, request: Request, complete: Complete) -> Result<(), String> {
@@ -105,10 +106,11 @@ impl Cupti {
         unsafe { (self.flush)(FLUSH_UNFINISHED_TOO) };
     }
 
-    /// Lets go of the driver, which serves one CUPTI at a time.
-    pub fn detach(&self) {
-        // SAFETY: no pointers.
-        unsafe { (self.finalize)() };
+    /// This copy's function `name`, if `theirs` is that of another copy which is no newer.
+    pub fn in_place_of(&self, name: &CStr, theirs: usize) -> Option<usize> {
+        let ours = lookup(self.handle as *mut c_void, name).filter(|&ours| ours != theirs)?;
+        let (_, version) = open(&loaded::containing(theirs, |library| library.path())?).ok()?;
+        (version <= self.version).then_some(ours)
     }
 
     /// Each record of a buffer that CUPTI filled, with the bytes that follow it.
@@ -154,6 +156,18 @@ impl Cupti {
         let name = static_text(|name| unsafe { (self.status_name)(status, name) });
         Err(name.map_or_else(|| format!("error {status}"), str::to_owned))
     }
+}
+
+/// A handle that is never closed, and the library's API version.
+fn open(path: &str) -> Result<(*mut c_void, u32), &'static str> {
+    // SAFETY: CUPTI's initializers do not touch the driver.
+    let handle = unsafe { Library::new(path) }.map_err(|_| "it does not load")?.into_raw();
+    let get_version = lookup(handle, c"cuptiGetVersion").ok_or("it is not CUPTI")?;
+    // SAFETY: the function has this type in every version, and writes one integer.
+    let version = output(|version| unsafe {
+        std::mem::transmute::<usize, unsafe extern "C" fn(*mut u32) -> Status>(get_version)(version)
+    });
+    Ok((handle, version.unwrap_or(0)))
 }
 
 fn output<T: Default>(call: impl FnOnce(*mut T) -> Status) -> Option<T> {

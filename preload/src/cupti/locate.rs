@@ -21,10 +21,6 @@ pub fn attached_tool() -> Option<&'static str> {
     TOOL_VARIABLES.into_iter().find(|name| setting(name).is_some())
 }
 
-pub fn loaded_copies() -> Vec<String> {
-    loaded_paths().into_iter().filter(|path| is_named(path, "libcupti")).collect()
-}
-
 /// A path or name for `dlopen`, or why there is none.
 ///
 /// A library that the program loads later binds to ours if the names agree, so we prefer the one that it would load.
@@ -33,7 +29,8 @@ pub fn find() -> Result<String, String> {
     if loaded.iter().any(|path| is_named(path, "libproton")) {
         return Err("the program has loaded Proton, whose own copy of CUPTI must be the first".into());
     }
-    if let Some(path) = loaded_copies().into_iter().next().or_else(|| setting("GRAPHWATCH_CUPTI")) {
+    let in_use = loaded.iter().find(|path| is_named(path, "libcupti")).cloned();
+    if let Some(path) = in_use.or_else(|| setting("GRAPHWATCH_CUPTI")) {
         return Ok(path);
     }
     if loaded.iter().any(|path| is_named(path, "libtorch_cuda.so")) {

@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicU8, Ordering};
 use graphwatch_protos::trace::{GPU_TIME, PER_KERNEL};
 
 pub use nvtx::find_next_getenv;
-pub use profilers::FIRST_CALLS;
+pub use profilers::{FIRST_CALLS, is_function, looked_up};
 
 use crate::{record, writer};
 

@@ -2,6 +2,7 @@
 
 use std::ffi::CStr;
 
+use super::session;
 use crate::interpose::{Entry, Foreign, definition_for, jump_hook};
 use crate::record;
 
@@ -10,7 +11,7 @@ const CUPTI_ERROR_NOT_INITIALIZED: u32 = 15;
 /// Exports each function for programs that link to it, and lists it for those that look it up.
 macro_rules! first_calls {
     ($($name:literal $c_name:literal)*) => {
-        pub static FIRST_CALLS: &[Foreign] = &[$(Foreign { name: $c_name, wrap: |real| { notice($c_name); real } },)*];
+        pub static FIRST_CALLS: &[Foreign] = &[$(Foreign { name: $c_name, wrap: |real| { notice($c_name); looked_up($c_name, real) } },)*];
         $(const _: () = {
             extern "C" fn choose(entry: &Entry) -> usize {
                 forward($c_name, entry)
@@ -42,7 +43,27 @@ fn forward(name: &CStr, entry: &Entry) -> usize {
         CUPTI_ERROR_NOT_INITIALIZED
     }
     notice(name);
-    record::shield(|| definition_for(entry.caller, name)).flatten().unwrap_or(missing as *const () as usize)
+    let target = record::shield(|| withheld(name).or_else(|| definition_for(entry.caller, name)));
+    target.flatten().unwrap_or(missing as *const () as usize)
+}
+
+pub fn is_function(name: &CStr) -> bool {
+    name.to_bytes().starts_with(b"cupti")
+}
+
+/// What `dlsym` should answer in place of `real`. The driver accepts one copy of CUPTI in a process's life, so a
+/// profiler that loads a second, as Proton does, can work only through the one that we attached.
+pub fn looked_up(name: &CStr, real: usize) -> usize {
+    withheld(name).or_else(|| session::started()?.cupti.in_place_of(name, real)).unwrap_or(real)
+}
+
+/// A graph that we have timed goes on writing to CUPTI's memory. `cuptiFinalize` would free that, and the graph's
+/// next replay would fault.
+fn withheld(name: &CStr) -> Option<usize> {
+    extern "C" fn succeed() -> u32 {
+        0
+    }
+    (name == c"cuptiFinalize" && session::started().is_some()).then_some(succeed as *const () as usize)
 }
 
 fn notice(name: &CStr) {

@@ -94,12 +94,7 @@ pub fn step_aside(reason: &str) {
     let never_started = !std::mem::replace(&mut *settled, true);
     let session = running();
     if let Some(session) = session {
-        unrecorded(|| {
-            turn_off(session);
-            if locate::loaded_copies().len() > 1 {
-                session.cupti.detach();
-            }
-        });
+        unrecorded(|| turn_off(session));
     }
     if never_started || session.is_some() {
         report(Err(reason.into()));

@@ -30,7 +30,7 @@ extern "C" fn choose(entry: &Entry) -> usize {
 }
 
 fn is_watched(name: &CStr) -> bool {
-    driver::is_hooked(name) || foreign::named(name).is_some()
+    driver::is_hooked(name) || foreign::named(name).is_some() || crate::cupti::is_function(name)
 }
 
 /// CUPTI's own use of the driver is not the program's.
@@ -79,6 +79,9 @@ unsafe extern "C" fn in_library(handle: *mut c_void, name: *const c_char) -> *mu
 fn substitute(name: &CStr, real: usize) -> usize {
     if let Some(foreign) = foreign::named(name) {
         return (foreign.wrap)(real);
+    }
+    if crate::cupti::is_function(name) {
+        return crate::cupti::looked_up(name, real);
     }
     driver::bind();
     driver::hook_for(real).unwrap_or(real)

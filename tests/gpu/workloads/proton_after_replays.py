@@ -1,10 +1,10 @@
-"""Correct: Triton's profiler, which brings a CUPTI of its own, starts after a graph has been replayed."""
+"""Correct: Triton's profiler, which brings a CUPTI of its own, is first imported after a graph has been replayed."""
 
+import importlib
 import tempfile
 from pathlib import Path
 
 import torch
-from triton import profiler as proton
 
 from support import run_workload
 from support.pytorch import capture
@@ -15,6 +15,7 @@ def main():
     graph, output = capture(lambda: x.sin().cos())
     for _ in range(100):
         graph.replay()
+    proton = importlib.import_module("triton.profiler")
     with tempfile.TemporaryDirectory() as folder:
         proton.start(f"{folder}/profile")
         with proton.scope("step"):

@@ -1,4 +1,4 @@
-"""Correct: JAX's profiler starts after XLA has built and launched its graphs, and must still see kernels."""
+"""Correct: JAX's profiler starts after XLA has built and launched its graphs, and must see kernels and leave them working."""
 
 import os
 import tempfile
@@ -30,7 +30,7 @@ def main():
     on_gpu = [plane for plane in profile.planes if "GPU" in plane.name]
     events = sum(len(list(line.events)) for plane in on_gpu for line in plane.lines)
     print(events, "GPU events")
-    return events >= 8
+    return events >= 8 and bool(jnp.isfinite(step(x)).all())
 
 
 run_workload(main)

@@ -109,13 +109,15 @@ static int report(const char *function) {
   return 0;
 }
 
-int cuptiSubscribe(void) { return report(__func__); }
+// Only the copy that came first can have the driver.
+int cuptiSubscribe(void) { return !request && getenv("SIM_CUPTI_ATTACHED") ? BUSY : report(__func__); }
 int cuptiActivityRegisterTimestampCallback(void) { return report(__func__); }
 int cuptiFinalize(void) { return report(__func__); }
 
 int cuptiActivityRegisterCallbacks(void *on_request, void *on_complete) {
   if (told("refuses")) return BUSY;
   request = on_request, complete = on_complete;
+  setenv("SIM_CUPTI_ATTACHED", "1", true);
   simIntercept("cuGraphLaunch", on_replay);
   simIntercept("cuLaunchKernel", on_kernel);
   simIntercept("cuMemsetD8Async", on_fill);

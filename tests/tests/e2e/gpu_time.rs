@@ -110,8 +110,7 @@ fn assert_stepped_aside_after_five_replays(finished: &Finished, function: &str) 
 
 #[test]
 fn a_profiler_that_looks_cupti_up_finds_it_free() {
-    let first_calls =
-        ["cuptiSubscribe", "cuptiActivityRegisterCallbacks", "cuptiActivityRegisterTimestampCallback", "cuptiFinalize"];
+    let first_calls = ["cuptiSubscribe", "cuptiActivityRegisterCallbacks", "cuptiActivityRegisterTimestampCallback"];
     for (function, mode) in first_calls.into_iter().zip(["graphs", "kernels"].into_iter().cycle()) {
         assert_stepped_aside_after_five_replays(&replays(mode, &["5", function, "2"]).succeed(), function);
     }
@@ -127,9 +126,15 @@ fn a_profiler_that_links_to_cupti_finds_it_free() {
 }
 
 #[test]
-fn a_profiler_with_its_own_copy_of_cupti_gets_the_driver() {
+fn cupti_is_not_finalized_under_graphs_that_it_has_timed() {
+    assert_eq!(replays("graphs", &["5", "cuptiFinalize", "2"]).succeed().stdout, STARTED);
+    assert_eq!(replays("off", &["5", "cuptiFinalize"]).succeed().stdout, "cuptiFinalize: free\n");
+}
+
+#[test]
+fn a_profiler_with_an_older_copy_of_cupti_is_given_ours() {
     let finished = replays("graphs", &["5", cupti(CUPTI_12_8).to_str().unwrap()]).succeed();
-    assert_eq!(finished.stdout, format!("{STARTED}cuptiFinalize: free\ncuptiSubscribe: free\n"));
+    assert_eq!(finished.stdout, format!("{STARTED}cuptiSubscribe: free\n"));
 }
 
 #[test]
