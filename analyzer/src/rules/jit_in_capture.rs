@@ -78,6 +78,9 @@ impl Rule for JitInCapture {
                     episode.name_kernel(work.action.name(&process.definitions));
                 }
             }
+            // Triton builds a kernel's host-side launcher on first use, even when the kernel was compiled beforehand.
+            (_, Some(Kind::ChildStart(_)))
+                if Origins::of(process, &step.call).has_file(&["triton/runtime/build.py"]) => {}
             (_, Some(kind)) if makes_code(kind) => self.follow(process, step, Some(compiler_name(kind))),
             // Its compilers run in worker processes, so the load is all that this one shows.
             (_, Some(Kind::ModuleLoad(load)))

@@ -1,4 +1,4 @@
-//! What no short program can show: churn over ten hours, and captures with events missing.
+//! What no short program shows: churn over ten hours, captures with events missing, and a framework's own stack.
 
 use graphwatch_analyzer::finding::Severity;
 use graphwatch_analyzer::replay::Replay;
@@ -10,11 +10,24 @@ const MILLISECOND: u64 = 1_000_000;
 const SECOND: u64 = 1000 * MILLISECOND;
 const BUFFER: u64 = 0x7000_0000;
 const STREAM: u64 = 0x100;
+const TRITON_BUILD_STACK: u32 = 1;
+
+fn definitions() -> trace::Definitions {
+    trace::Definitions {
+        texts: vec![trace::Text { id: 1, text: "site-packages/triton/runtime/build.py".into() }],
+        stacks: vec![trace::Stack {
+            id: TRITON_BUILD_STACK,
+            frames: vec![trace::Frame { file: 1, ..Default::default() }],
+        }],
+        ..Default::default()
+    }
+}
 
 fn findings(mut events: Vec<Event>) -> Vec<(&'static str, Severity)> {
     events.push(event(0, Kind::ProcessEnd(Default::default())));
     let mut replay = Replay::new(RULES, Thresholds::default());
-    replay.feed(Origin { run: 1, process: 1 }, Chunk { base_time: SECOND, events, ..Chunk::default() }, &mut ());
+    let chunk = Chunk { base_time: SECOND, definitions: Some(definitions()), events, ..Chunk::default() };
+    replay.feed(Origin { run: 1, process: 1 }, chunk, &mut ());
     replay.finish().findings.iter().map(|finding| (finding.rule, finding.severity)).collect()
 }
 
@@ -60,4 +73,14 @@ fn missed_work_holds_back_when_the_fork_may_have_been_lost() {
     let missed = ("capture-missed-work", Severity::Warning);
     assert!(run(None).contains(&missed));
     assert!(!run(Some(event(0, Kind::Lost(trace::Lost { events: 2 })))).contains(&missed));
+}
+
+#[test]
+fn building_tritons_host_side_launcher_is_not_compiling_a_kernel() {
+    let run = |python_stack| {
+        let gcc = event(0, Kind::ChildStart(trace::ChildStart { pid: 2, command: vec!["gcc".into()] }));
+        findings(vec![event(STREAM, Kind::CaptureBegin(Default::default())), Event { python_stack, ..gcc }])
+    };
+    assert_eq!(run(0), [("jit-in-capture", Severity::Warning)]);
+    assert_eq!(run(TRITON_BUILD_STACK), []);
 }
