@@ -38,6 +38,10 @@ pub fn capture_ended(stream: u64, graph: u64) {
     adapters::notify(Moment::CaptureEnded { stream, graph });
 }
 
+pub fn graph_instantiating() {
+    crate::cupti::before_instantiate();
+}
+
 pub fn graph_instantiated(exec: u64, graph: u64) {
     adapters::notify(Moment::GraphInstantiated { exec, graph });
 }

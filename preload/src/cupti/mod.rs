@@ -8,7 +8,7 @@ mod profilers;
 mod records;
 mod session;
 
-use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
 
 use graphwatch_protos::trace::{GPU_TIME, PER_KERNEL};
 
@@ -81,6 +81,20 @@ pub fn after_init() {
             session::start(mode);
             nvtx::invite();
         }
+    }
+}
+
+static HAS_MEMORY_NODE: AtomicBool = AtomicBool::new(false);
+
+pub fn note_memory_node() {
+    HAS_MEMORY_NODE.store(true, Ordering::Relaxed);
+}
+
+/// CUPTI 13.0 can crash in the launch of a graph that allocates. It is stopped here, and not at the node, so that it is not
+/// flushed in the middle of the capture.
+pub fn before_instantiate() {
+    if HAS_MEMORY_NODE.load(Ordering::Relaxed) && session::running().is_some() {
+        session::step_aside("a graph has memory nodes, on which CUPTI can crash");
     }
 }
 

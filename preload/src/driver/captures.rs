@@ -57,6 +57,9 @@ fn ask(stream: u64) -> Option<Capture> {
 #[inline]
 pub fn node_made_by(event: &Event) -> Option<Box<Node>> {
     let capture = active_on(event.stream)?;
+    if let Some(Kind::Alloc(_)) = event.kind {
+        crate::cupti::note_memory_node();
+    }
     let made_node = match &event.kind {
         Some(Kind::EventRecord(record)) => record.external,
         Some(Kind::EventWait(wait)) => wait.external,

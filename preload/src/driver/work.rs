@@ -155,6 +155,7 @@ impl Done<'_> {
     }
 
     pub fn alloc_node(&self, params: &AllocParams) -> Kind {
+        crate::cupti::note_memory_node();
         alloc(MemoryKind::StreamOrdered, self.out(Some(&params.address)), params.bytes)
     }
 

@@ -16,6 +16,13 @@ static void replay(int times) {
   while (times--) CHECK(cuGraphLaunch(graph, stream));  // <- replay
 }
 
+static void instantiate_a_graph_that_allocates(void) {
+  CUdeviceptr scratch;
+  CHECK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+  CHECK(cuMemAllocAsync(&scratch, 64, stream));
+  finish_capture(stream);
+}
+
 static void call_in(const char *library, const char *name) {
   int (*function)(void *, void *) = dlsym(dlopen(library, RTLD_NOW), name);
   CHECK(function(NULL, NULL));
@@ -39,6 +46,7 @@ int main(int argc, char **argv) {
 
   for (char **step = argv + 1; *step; step++) {
     if (atoi(*step)) replay(atoi(*step));
+    if (!strcmp(*step, "allocating")) instantiate_a_graph_that_allocates();
     if (!strcmp(*step, "free")) CHECK(cuMemFree(in));
     if (!strcmp(*step, "fork") && (fflush(stdout), fork() == 0 || wait(NULL) < 0)) exit(0);
     if (!strncmp(*step, "cupti", 5)) call_in(getenv("GRAPHWATCH_CUPTI"), *step);

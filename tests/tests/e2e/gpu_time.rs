@@ -101,6 +101,14 @@ fn without_a_usable_cupti_the_report_says_why() {
     }
 }
 
+#[test]
+fn cupti_is_stopped_before_a_graph_with_memory_nodes() {
+    let finished = replays("graphs", &["5", "allocating", "2"]).succeed();
+    assert_eq!(status(&finished), (false, "a graph has memory nodes, on which CUPTI can crash".into()));
+    let graph = &profile(&finished)["graphs"][0];
+    assert_eq!([&graph["replays"], &graph["gpu"]["count"]], [7, 5]);
+}
+
 fn assert_stepped_aside_after_five_replays(finished: &Finished, function: &str) {
     assert_eq!(finished.stdout, format!("{STARTED}{function}: free\n"));
     assert_eq!(status(finished), (false, format!("the program's own profiler took over ({function})")));

@@ -86,6 +86,7 @@ fn update_dependencies(call: Call, nodes: Array<u64>, count: usize, flags: u32) 
 }
 
 fn instantiate(call: Call, exec: Out, graph: u64, flags: u64) -> CuResult {
+    call_out(callouts::graph_instantiating);
     let result = call.rare().record(|done| {
         let exec = done.out(exec);
         // SAFETY: the driver has just made it.
