@@ -2,11 +2,13 @@
 
 use std::path::Path;
 
-use graphwatch_tests::{Run, Timeline, build, graphwatch};
+use graphwatch_protos::trace::event::Kind;
+use graphwatch_tests::{Run, Timeline, Trace, analyze, build, graphwatch};
 use serde_json::{Value, json};
 
 use crate::gpu_time::replays;
 
+const SLICES: &str = "select category, count(*) from slice group by 1 order by 1";
 const ARROWS: &str = "select a.category as start, b.category as finish, count(*) from flow
     join slice a on a.id = slice_out join slice b on b.id = slice_in group by 1, 2 order by 1, 2";
 const GPU_ROWS: &str = "select track.name, count(*) from slice join track on track.id = track_id
@@ -29,6 +31,68 @@ fn sources(of: &str) -> String {
 
 fn one_number(table: &Value) -> u64 {
     table[0][0].as_u64().unwrap()
+}
+
+#[test]
+#[ignore = "needs Perfetto's trace processor: see tests/perfetto/query.py"]
+fn a_real_trace_with_every_kernel_timed_is_drawn_whole() {
+    let trace = build::source("../examples/traces/serve.kernels.pb");
+    let nodes = "select extract_arg(arg_set_id, 'debug.source') as source, count(*) from slice
+        where extract_arg(arg_set_id, 'debug.node') > 0 group by 1";
+    let [slices, arrows, rows, counters, nodes, unended] = Timeline::of(&trace, &[]).query([
+        SLICES,
+        ARROWS,
+        GPU_ROWS,
+        COUNTERS,
+        nodes,
+        "select count(*) from slice where dur < 0",
+    ]);
+
+    let process = Trace::read(&trace).only_process();
+    let gpu_records = process.kinds().filter(|kind| matches!(kind, Kind::GpuWork(_))).count();
+    assert_eq!((process.apis().len(), gpu_records), (273, 17 + 40 + 7));
+    let expected = json!([
+        ["capture", 1],
+        ["copy", 17],
+        ["driver", 273],
+        ["event", 2],
+        ["finding", 1],
+        ["kernel", 40],
+        ["memset", 7],
+        ["nvtx", 6],
+        ["replay", 6],
+        ["site", 4]
+    ]);
+    assert_eq!((slices, one_number(&unended)), (expected, 0));
+    // The 24 kernels that are nodes have their replay's arrow.
+    let expected = json!([
+        ["capture", "driver", 6],
+        ["driver", "copy", 17],
+        ["driver", "kernel", 16],
+        ["driver", "memset", 7],
+        ["driver", "replay", 6],
+        ["site", "driver", 2],
+        ["site", "event", 2],
+        ["site", "site", 3]
+    ]);
+    assert_eq!((arrows, nodes), (expected, json!([["serve.py:17 in <module>", 24]])));
+    assert_eq!(rows, json!([["GPU 0 replays", 6], ["GPU 0 stream 13", 15], ["GPU 0 stream 7", 49]]));
+    let expected =
+        [("Memory held by graphs", 32 << 20), ("Memory live", 152_069_120), ("Memory reserved", 281_150_464)];
+    assert_eq!(counters, json!(expected));
+}
+
+#[test]
+fn a_real_graphs_time_is_the_same_whole_and_as_the_span_of_its_nodes() {
+    let [whole, by_nodes] = ["graphs", "kernels"].map(|mode| {
+        let profile = &analyze(&build::source(&format!("../examples/traces/serve.{mode}.pb")), &[]).json["profile"][0];
+        let (gpu, graph) = (&profile["gpu"], &profile["graphs"][0]);
+        assert_eq!([&graph["gpu"]["count"], &gpu["without_launch"], &gpu["before_launch"]], [6, 0, 0]);
+        assert_eq!([&graph["location"]["line"], &graph["pool_bytes"]], [16, 32 << 20]);
+        assert_eq!(profile["memory"]["sites"][1]["bytes"], 4 * (2 * 2048 * 4096 + 4096 + 2048), "the model's weights");
+        graph["gpu"]["median_nanoseconds"].as_u64().unwrap()
+    });
+    assert!(whole.abs_diff(by_nodes) < whole / 100, "{whole} and {by_nodes}");
 }
 
 #[test]
