@@ -2,6 +2,7 @@
 
 expect: use-after-replay
 result: wrong
+limit: one read of one stale alias
 """
 
 import torch

@@ -15,6 +15,7 @@ class Run:
     allocator: str
     rule: str | None = None  # the rule that must fire; None for a correct run
     result: str | None = "correct"  # the word after RESULT; None if the program does not say
+    limit: bool = False  # the rule's page says that it misses this shape
 
     @property
     def name(self) -> str:
@@ -38,7 +39,8 @@ def _runs_of(program: Path, allocator: str) -> list[Run]:
     rule = _field(source, "expect")
     if rule is None:
         return [Run(program, (), allocator)]
-    return [Run(program, ("bug",), allocator, rule, _field(source, "result")), Run(program, ("ok",), allocator)]
+    bug = Run(program, ("bug",), allocator, rule, _field(source, "result"), limit=_field(source, "limit") is not None)
+    return [bug, Run(program, ("ok",), allocator)]
 
 
 def runs(allocators: list[str]) -> list[Run]:

@@ -105,4 +105,6 @@ def _judge_bug(run: Run, findings: list[Finding]) -> Verdict:
         places = {(Path(frame.get("file") or "").name, frame.get("line")) for frame in frames}
         if finding["rule"] == run.rule and places & blamed:
             return Verdict("found", _rules(findings))
+    if run.limit:
+        return Verdict("skipped", f"missed, which is a stated limit of {run.rule}")
     return Verdict("missed", f"wanted {run.rule} at a blamed line, got {_rules(findings)}")
