@@ -19,6 +19,12 @@ pub fn duration(nanoseconds: u64) -> String {
     }
 }
 
+/// "a 4 KiB tensor", "an 8 KiB tensor".
+pub fn a(phrase: &str) -> String {
+    let number = phrase.split(|character: char| !character.is_ascii_digit()).next().unwrap_or_default();
+    format!("{} {phrase}", if number.starts_with('8') || matches!(number, "11" | "18") { "an" } else { "a" })
+}
+
 /// "1 replay", "12 replays", "2 processes".
 pub fn counted(count: u64, noun: &str) -> String {
     match count {

@@ -38,7 +38,7 @@ impl PortRef {
 #[derive(Clone, Copy, Debug)]
 pub struct Visitor {
     pub port: PortRef,
-    /// How often it had replayed before that touch.
+    /// How often it had replayed before that touch; or, if that only wrote over its output, before the last read.
     pub earlier_replays: u64,
 }
 
@@ -55,6 +55,8 @@ pub struct Place {
     pub released: Option<Call>,
     /// Whether a part of it has ever been unmapped.
     pub was_unmapped: bool,
+    /// The visitor whose output was written over unread. torch.compile puts inputs where its outputs will be.
+    unread: Option<Visitor>,
     end: u64,
 }
 
@@ -112,6 +114,7 @@ impl Places {
             last_write: buffer.last_write.get(),
             released: None,
             was_unmapped: false,
+            unread: None,
             end: 0,
         });
         place.end = place.end.max(buffer.end());
@@ -152,12 +155,21 @@ impl Places {
         earlier_replays: u64,
     ) {
         if let Some(place) = self.all.get_mut(&id) {
-            place.visitors.push(Visitor { port: PortRef { graph, revision, port }, earlier_replays });
+            let port = PortRef { graph, revision, port };
+            place
+                .visitors
+                .push(place.unread.take_if(|unread| unread.port == port).unwrap_or(Visitor { port, earlier_replays }));
         }
     }
 
     pub(super) fn touch(&mut self, id: PlaceId, touch: Touch, graphs: &mut Graphs) {
+        let writes = |visitor: &&Visitor| visitor.port.resolve(graphs).is_some_and(|(_, port)| port.writes);
+        let writer = self
+            .get(id)
+            .filter(|_| !touch.operand.mode.may_read())
+            .and_then(|place| place.visitors.iter().rfind(writes).copied().or(place.unread));
         let Some(place) = self.disturb(id, graphs) else { return };
+        place.unread = writer;
         if touch.operand.mode.may_write() {
             place.last_write = Some(touch);
         }

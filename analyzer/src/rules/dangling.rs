@@ -118,8 +118,8 @@ impl<'a> Loss<'a> {
     }
 
     fn describe(&self, process: &Process, graph: &Graph, replay: &Call, severity: Severity, help: &str) -> Finding {
-        let (verb, what) = (self.used.operand.mode.verb(), self.buffer.describe());
-        let message = format!("{} {verb} a {what} that was freed before this replay", graph.id);
+        let (verb, what) = (self.used.operand.mode.verb(), words::a(&self.buffer.describe()));
+        let message = format!("{} {verb} {what} that was freed before this replay", graph.id);
         let node = self.used.work.action.name(&process.definitions);
         let finding = Finding::new(severity, message, help)
             .at(process, replay, "replayed here")
@@ -131,7 +131,7 @@ impl<'a> Loss<'a> {
             Some(owner) => finding.at(
                 process,
                 &owner.allocated,
-                format!("the memory now belongs to a {} made here", owner.describe()),
+                format!("the memory now belongs to {} made here", words::a(&owner.describe())),
             ),
             None => finding.note("nothing owns that memory now, so the results can look right until something does"),
         }

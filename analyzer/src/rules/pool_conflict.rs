@@ -198,13 +198,13 @@ impl Read<'_> {
 impl Conflict<'_> {
     fn describe(&self, process: &Process, read: &Read, overwrite: &Call) -> Finding {
         let buffer = read.buffer;
-        let (intruder, what) = (self.intruder.id, buffer.describe());
+        let (intruder, what) = (self.intruder.id, crate::words::a(&buffer.describe()));
         let source = self.producer.map_or("was written before".into(), |producer| format!("{producer} produced"));
         let read_by = read.graph.map_or("read here".into(), |reader| format!("read here, by {reader}"));
         let node = self.residue.writer.action.name(&process.definitions);
         Finding::new(
             Severity::Error,
-            format!("a {what} that {source} is read after {intruder}, which shares its pool, overwrote it"),
+            format!("{what} that {source} is read after {intruder}, which shares its pool, overwrote it"),
             format!(
                 "consume or clone it before {intruder} replays, replay the graphs in the order in which they were captured, \
                  or capture them into separate pools"

@@ -200,11 +200,13 @@ fn describe(process: &Process, earlier: &Side, later: &Side, clash: Clash) -> Fi
         Some(graph) => format!("{graph}, which {} it, is replayed here on {}", mode.verb(), side.stream),
         None => format!("this {} it on {}", mode.verb(), side.stream),
     };
-    let what = process.buffer_at(clash.address).map_or("part of a shared pool".into(), |buffer| buffer.describe());
+    let what = process
+        .buffer_at(clash.address)
+        .map_or("part of a shared pool".into(), |buffer| crate::words::a(&buffer.describe()));
     let proven = clash.earlier.writes() || clash.later.writes();
     Finding::new(
         if proven { Severity::Error } else { Severity::Warning },
-        format!("{} {} a {what} without waiting for {}, which {} it", who(later), clash.later.verb(), who(earlier), clash.earlier.verb()),
+        format!("{} {} {what} without waiting for {}, which {} it", who(later), clash.later.verb(), who(earlier), clash.earlier.verb()),
         format!(
             "make {} wait for {} between the two (`wait_stream`, or an event recorded after the first), or put both on one stream",
             later.stream, earlier.stream

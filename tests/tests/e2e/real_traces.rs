@@ -36,6 +36,9 @@ cases! {
     graphed_grad_accumulation: "use-after-replay" at 26, ["two operands", "set_to_none=False"];
     cache_serves_old_entry: "use-after-replay" at 23, ["2 earlier results"];
     kept_losses_read_later: "use-after-replay" at 27, ["read 8 times"];
+    compiled_critic_called_twice: "use-after-replay" at 27, ["every other result"];
+    runge_kutta_stages_alias: "use-after-replay" at 20, ["read 4 times"];
+    frames_copied_into_a_reshape: "stale-input" at 27, ["a copy of it"];
     weights_reload_assign: "graph-use-after-free" at 33, ["96 KiB tensor", "5 other freed buffers"];
     woken_without_its_table: "graph-use-after-free" at 37, ["remapped"];
     cupy_workspace_regrown: "graph-use-after-free" at 40, ["now belongs to"];
@@ -65,8 +68,10 @@ cases! {
 #[test]
 fn correct_look_alikes_are_quiet() {
     for workload in [
+        "compiled_among_others",
         "jax_train",
         "optimizers",
+        "output_meets_itself",
         "outputs_never_misread",
         "piecewise_weak_outputs",
         "static_inputs",

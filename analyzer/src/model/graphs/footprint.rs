@@ -136,7 +136,7 @@ impl Footprint {
         }
         footprint.pool_bytes =
             footprint.residues.iter().map(|(start, residue)| residue.end - start).fold(0, u64::saturating_add);
-        footprint.stateful = footprint.ports.iter().any(|port| port.reads && port.writes);
+        footprint.stateful = footprint.ports.iter().any(|port| port.reads && port.writes && !port.buffer.is_internal());
         let inputs = || {
             footprint.ports.iter().enumerate().filter(|(_, port)| port.reads && port.trusted_uses().next().is_some())
         };

@@ -30,6 +30,7 @@ pub struct Kernel {
     family: &'static Family,
     types: Vec<ParameterType>,
     pub(super) fills_integers: bool,
+    pub exponentiates: bool,
 }
 
 impl Kernel {
@@ -39,6 +40,7 @@ impl Kernel {
             text: text.to_owned(),
             family: families::of(text),
             types: signature::parameter_types(text),
+            exponentiates: text.contains("15exp_kernel_cuda"),
             fills_integers: text.contains("11FillFunctorIlE"),
         }
     }
@@ -60,8 +62,10 @@ pub enum Pairing {
     Cancels,
     /// `x == x` tests for NaN.
     Tests,
-    /// Correct code does it often: `x * x`, `x @ x.T`, `cat([x, x])`.
+    /// Correct code does it often: `x * x`, `x @ x.T`.
     Natural,
+    /// `cat([x, x])`, which correct code does now and then.
+    Joins,
     /// Correct code hardly ever does: `x + x`, `maximum(x, x)`.
     Unusual,
 }
@@ -164,6 +168,8 @@ fn pairing(kernel: &Kernel, arguments: &Arguments, pointers: &[Pointer], scalars
         Pairing::Cancels
     } else if kernel.mentions(&["CompareEqFunctor", "cupy_equal", "cupy_not_equal"]) {
         Pairing::Tests
+    } else if kernel.mentions(&["CatArrayBatchedCopy"]) {
+        Pairing::Joins
     } else if same_operands && !kernel.mentions(&["MulFunctor", "cupy_multiply"]) {
         Pairing::Unusual
     } else {

@@ -83,13 +83,13 @@ fn in_driver_memory(address: u64, process: &Process, history: &History, crash: &
     }
     let live = process.memory.owner(address).or(process.memory.driver_allocation(address));
     if let Some(buffer) = live.filter(|buffer| is_device_only(buffer)) {
-        let what = format!("in a {} in GPU memory, which the CPU cannot reach", buffer.describe());
+        let what = format!("in {} in GPU memory, which the CPU cannot reach", crate::words::a(&buffer.describe()));
         let help = "copy the data to the host, or pass the pointer only to kernels and copies";
         return Some(Cause::new(what, help).by(buffer.allocated, "allocated here"));
     }
     let freed = history.freed_at(address).filter(|_| live.is_none())?;
     Some(
-        Cause::new(format!("in a {} that had been freed", freed.describe()), KEEP_ALIVE)
+        Cause::new(format!("in {} that had been freed", crate::words::a(&freed.describe())), KEEP_ALIVE)
             .by(freed.freed()?, "freed here"),
     )
 }

@@ -2,7 +2,7 @@ mod rebinding;
 
 use rustc_hash::FxHashMap;
 
-use self::rebinding::{Origin, Rebindings};
+use self::rebinding::{Origin, Provenance, Rebindings};
 use super::{Rule, RuleInfo};
 use crate::finding::{Finding, Severity};
 use crate::model::graphs::Port;
@@ -41,8 +41,8 @@ Limits:
 - Rebinding to a tensor that already exists makes no call, and is missed.
 ";
 
-const HELP: &str =
-    "write the new value into the tensor that was captured (`copy_`, `add_`, `out=`) instead of rebinding its name";
+const HELP: &str = "write the new value into the tensor that was captured (`copy_`, `add_`, `out=`) instead of rebinding its name \
+                    or writing to a copy of it";
 
 /// How many successors in a row make a pattern.
 const LEAST_LINKS: u64 = 2;
@@ -73,9 +73,9 @@ impl Rule for StaleInput {
                 }
             }
             Effect::Freed(buffer) => {
-                let from_graph = self.rebindings.forget(buffer);
+                let provenance = self.rebindings.forget(buffer);
                 if !buffer.was_read() && process.places.of(buffer).is_none() {
-                    self.count_orphan(process, buffer, from_graph);
+                    self.count_orphan(process, buffer, provenance);
                 }
             }
             Effect::GraphDestroyed(_) => {
@@ -133,12 +133,14 @@ impl StaleInput {
         self.rebound.insert(origin, finding);
     }
 
-    fn count_orphan(&mut self, process: &Process, buffer: &Buffer, from_graph: bool) {
+    fn count_orphan(&mut self, process: &Process, buffer: &Buffer, provenance: Provenance) {
         let Some(write) = buffer.last_write().filter(|write| write.operand.trusted && write.operand.mode.writes())
         else {
             return;
         };
-        let Some(latest) = process.graphs.replayed_since(write.call.sequence).next() else { return };
+        // Kernels leave many by-products unread, but those die at once.
+        let held_since = if provenance == Provenance::MistakenForAView { 0 } else { write.call.sequence };
+        let Some(latest) = process.graphs.replayed_since(held_since).next() else { return };
         let orphans = self.orphans.entry((write.call.stack.site(), buffer.bytes)).or_insert(Orphans {
             first: write.call,
             count: 0,
@@ -150,7 +152,7 @@ impl StaleInput {
             return;
         }
         orphans.count += 1;
-        orphans.from_graph |= from_graph;
+        orphans.from_graph |= provenance == Provenance::Graph;
         match &mut orphans.finding {
             Some(finding) => finding.count += 1,
             // Looking through a graph's ports is slow, so it is tried less and less often.

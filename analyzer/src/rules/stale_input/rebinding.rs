@@ -21,6 +21,17 @@ struct Derived {
     used_elsewhere: bool,
     /// How many replays the process had made when it was computed.
     born: u64,
+    /// Data from elsewhere has since been written over it.
+    overwritten: bool,
+}
+
+/// What a buffer's contents came from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Provenance {
+    Elsewhere,
+    Graph,
+    /// A copy of graph memory that was then written as if it were a view of it.
+    MistakenForAView,
 }
 
 pub struct Chain {
@@ -41,9 +52,13 @@ pub struct Rebindings {
 }
 
 impl Rebindings {
-    /// Whether the buffer was computed from graph memory. It is not remembered afterwards.
-    pub fn forget(&mut self, buffer: &Buffer) -> bool {
-        !self.derived.is_empty() && self.derived.remove(&buffer.id()).is_some()
+    /// The buffer is not remembered afterwards.
+    pub fn forget(&mut self, buffer: &Buffer) -> Provenance {
+        match self.derived.remove(&buffer.id()) {
+            Some(derived) if derived.overwritten && !derived.origins.is_empty() => Provenance::MistakenForAView,
+            Some(_) => Provenance::Graph,
+            None => Provenance::Elsewhere,
+        }
     }
 
     /// Returns the chain that `work` made one link longer, if any.
@@ -53,6 +68,9 @@ impl Rebindings {
             process.places.of(&access.buffer).is_some() || self.derived.contains_key(&access.buffer.id())
         };
         if !reads().any(is_known) {
+            for access in work.trusted().filter(|access| access.operand.mode == Mode::Write) {
+                self.derived.get_mut(&access.buffer.id()).into_iter().for_each(|derived| derived.overwritten = true);
+            }
             return None;
         }
         let line = process.definitions.user_line(work.call.stack);

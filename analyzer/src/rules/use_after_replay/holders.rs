@@ -11,7 +11,6 @@ pub struct Holders {
     /// Each rise that has not been undone: the count that it reached, and the replay whose result was kept.
     levels: Vec<(u32, Call)>,
     forgotten: u64,
-    ever_rose: bool,
 }
 
 impl Holders {
@@ -30,7 +29,6 @@ impl Holders {
                 self.forgotten += MOST_LEVELS as u64 / 2;
             }
             self.levels.push((count, produced));
-            self.ever_rose = true;
         }
     }
 
@@ -43,12 +41,7 @@ impl Holders {
         self.levels.last().map(|&(_, produced)| produced)
     }
 
-    /// An adapter watched the references, and the program never took one.
-    pub fn never_kept(&self) -> bool {
-        self.count.is_some() && !self.ever_rose
-    }
-
-    pub fn ever_kept(&self) -> bool {
-        self.ever_rose
+    pub fn are_counted(&self) -> bool {
+        self.count.is_some()
     }
 }

@@ -19,7 +19,7 @@ pub const INFO: RuleInfo = RuleInfo {
     summary: "an output is read as if it were still an earlier replay's",
     page: PAGE,
     thresholds: &[],
-    topics: Topics::GRAPH_MEMORY.and(Topics::BLOCKS).and(Topics::RARE),
+    topics: Topics::WORK.and(Topics::BLOCKS).and(Topics::RARE),
     start: |_| Box::new(UseAfterReplay::default()),
 };
 
@@ -47,7 +47,8 @@ Limits:
 - One read of one stale alias looks exactly like a read of the latest result, and is missed.
 - Old results that are served from a cache are found only where the `holders` adapter runs; `coverage` lists it. It does not
   count references to a container around the output, nor those from CuPy or DLPack.
-- `out - out` that is followed by `backward()` is taken for `x - x.detach()`.
+- `out - out` is taken for `x - x.detach()` when `backward()` follows or it goes into `exp`, and no replay went unread.
+  Otherwise `x - x.detach()` is reported, since the two make the same calls.
 ";
 
 const HELP: &str = "copy the output (`.clone()`) before the graph replays again; `detach()`, a view, or a `.to()` that changes \
@@ -67,6 +68,8 @@ struct Output {
 struct UseAfterReplay {
     outputs: FxHashMap<PlaceId, Output>,
     reclaimed: Reclaimed,
+    /// The buffer that took the latest `out - out`, and that output.
+    difference: Option<(u64, PlaceId)>,
     /// By the line that reads.
     findings: Findings<Option<Line>>,
 }
@@ -74,7 +77,10 @@ struct UseAfterReplay {
 impl Rule for UseAfterReplay {
     fn observe(&mut self, process: &Process, step: &Step) {
         match (&step.effect, &step.event.kind) {
-            (Effect::Ran(work, _), _) => self.follow(process, work),
+            (Effect::Ran(work, _), _) if !process.places.is_empty() => {
+                self.follow_difference(work);
+                self.follow(process, work);
+            }
             (Effect::Freed(buffer), _) => self.reclaimed.follow(process, buffer, &step.call),
             (Effect::GraphDestroyed(_), _) => self.close_where(process, |id| process.places.get(id).is_none()),
             (_, Some(Kind::References(references))) => self.count_holders(process, references),
@@ -108,6 +114,15 @@ impl UseAfterReplay {
         self.outputs.entry(id).or_default().holders.observe(references.count, produced);
     }
 
+    fn follow_difference(&mut self, work: &Work) {
+        let takes = |(buffer, _): &mut (u64, PlaceId)| work.accesses.iter().any(|access| access.buffer.id() == *buffer);
+        if let Some((_, output)) = self.difference.take_if(takes)
+            && let Some(value) = self.outputs.get_mut(&output).and_then(|output| output.value.as_mut())
+        {
+            value.differentiated |= work.action.invocation().is_some_and(|invocation| invocation.kernel.exponentiates);
+        }
+    }
+
     fn follow(&mut self, process: &Process, work: &Work) {
         for (position, access) in work.accesses.iter().enumerate() {
             let Some((id, place)) = process.places.of(&access.buffer) else { continue };
@@ -135,6 +150,10 @@ impl UseAfterReplay {
                 work.trusted().filter(|each| each.operand.address == address && each.operand.mode.may_read()).count();
             let invocation = work.action.invocation();
             let pairing = invocation.filter(|_| slots > 1).map_or(Pairing::Natural, |invocation| invocation.pairing);
+            if pairing == Pairing::Cancels {
+                self.difference =
+                    work.trusted().find(|each| each.operand.mode.writes()).map(|result| (result.buffer.id(), id));
+            }
             if slots > 0 {
                 let reader = (work.call.stack.site(), work.action.kernel_name(), address);
                 value.count_read(reader, &work.call, slots as u64, pairing);
@@ -174,16 +193,15 @@ fn new_value(process: &Process, place: &Place, access: &Access, holders: Option<
         stateful: graph.footprint.stateful,
         kept: holders.map_or(0, Holders::kept),
         latest_kept: holders.and_then(Holders::latest_kept),
-        never_kept: holders.is_some_and(Holders::never_kept),
-        ever_kept: holders.is_some_and(Holders::ever_kept),
+        watched: holders.is_some_and(Holders::are_counted),
         differentiated: false,
         reads: Vec::new(),
     })
 }
 
 fn close(process: &Process, output: &mut Output, findings: &mut Findings<Option<Line>>) {
-    let Some(mut value) = output.value.take() else { return };
-    value.differentiated = process.backward.is_some_and(|backward| backward.sequence > value.replay.sequence);
+    let Some(mut value) = output.value.take().filter(|value| !value.reads.is_empty()) else { return };
+    value.differentiated |= process.backward.is_some_and(|backward| backward.sequence > value.replay.sequence);
     let intact = process.tally.intact_since(&value.previous_replay.unwrap_or(value.replay));
     if let Some((evidence, reads)) = value.verdict(&mut output.habits).filter(|_| intact) {
         findings
@@ -193,7 +211,7 @@ fn close(process: &Process, output: &mut Output, findings: &mut Findings<Option<
 
 fn describe(process: &Process, value: &Value, evidence: Evidence, reads: &Reads) -> Finding {
     let graph = value.graph;
-    let times = words::counted(reads.slots, "time");
+    let times = words::counted(value.slots_on_line_of(reads), "time");
     let (severity, message) = match evidence {
         Evidence::Cancels => (
             Severity::Error,

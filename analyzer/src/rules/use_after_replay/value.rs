@@ -26,9 +26,9 @@ pub struct Value {
     /// Earlier results that the program still holds, and the latest of them.
     pub kept: u64,
     pub latest_kept: Option<Call>,
-    pub never_kept: bool,
-    pub ever_kept: bool,
-    /// `backward()` was called since.
+    /// An adapter counts its references.
+    pub watched: bool,
+    /// `backward()` was called since, or its difference from itself went into `exp`, as in a policy gradient's ratio.
     pub differentiated: bool,
     pub reads: Vec<Reads>,
 }
@@ -65,6 +65,10 @@ pub struct Habits {
     usual: FxHashMap<Reader, u64>,
     /// Values so far that followed exactly one lost replay.
     after_one_lost: u64,
+    /// The program has been seen to keep a result that was then lost unread. A mere dry run's is thrown away.
+    holds_the_lost: bool,
+    /// Values so far that one line read exactly once for each result that was held.
+    whole_piles: u64,
 }
 
 impl Value {
@@ -83,6 +87,11 @@ impl Value {
     /// Judges the value once nothing more will read it.
     pub fn verdict(&self, habits: &mut Habits) -> Option<(Evidence, &Reads)> {
         habits.after_one_lost = if self.unread_run == 2 { habits.after_one_lost + 1 } else { 0 };
+        habits.holds_the_lost = self.unread_run >= 2 && (habits.holds_the_lost || self.kept_the_lost_one());
+        let whole_pile =
+            self.reads.iter().find(|reads| self.kept >= 2 && self.slots_on_line_of(reads) == self.kept + 1);
+        habits.whole_piles += u64::from(whole_pile.is_some());
+        let combined = whole_pile.filter(|_| habits.whole_piles >= 2).map(|reads| (Evidence::Gathered, reads));
         let direct = self.reads.iter().find_map(|reads| Some((self.evidence(reads, habits)?, reads)));
         for reads in &self.reads {
             if habits.usual.len() < MOST_READERS || habits.usual.contains_key(&reads.reader) {
@@ -93,9 +102,15 @@ impl Value {
                     .or_insert(reads.operations);
             }
         }
-        direct.or_else(|| {
+        direct.or(combined).or_else(|| {
             self.reads.first().filter(|_| self.alternates(habits)).map(|reads| (Evidence::Alternates, reads))
         })
+    }
+
+    /// How often the line of `reads` took the value, through any kernel.
+    pub fn slots_on_line_of(&self, reads: &Reads) -> u64 {
+        let on_the_line = |other: &&Reads| other.reader.0 == reads.reader.0 && other.reader.2 == reads.reader.2;
+        self.reads.iter().filter(on_the_line).map(|other| other.slots).sum()
     }
 
     fn evidence(&self, reads: &Reads, habits: &Habits) -> Option<Evidence> {
@@ -121,7 +136,7 @@ impl Value {
         // A benchmark may run any kernel as often as it replayed. Copies and joins count even where no holder was seen,
         // since references to a tuple or a dict around the output are not counted.
         let collects = reads.widest > 2 || reads.reader.1 == 0;
-        let refuted = (self.never_kept || self.ever_kept) && self.kept < 2 && !collects;
+        let refuted = self.watched && self.kept < 2 && !collects;
         results >= 3 && (matches_the_pile || (matches_the_replays && !refuted))
     }
 
@@ -129,15 +144,23 @@ impl Value {
         if reads.widest != 2 || self.unread_run < 2 || reads.pairing == Pairing::Tests {
             return false;
         }
-        let kept_the_lost_one = self.latest_kept.is_some() && self.latest_kept == self.previous_replay;
-        let pointless_otherwise = habits.after_one_lost >= 2 && !self.stateful && !self.never_kept;
+        // A loop may skip some results on purpose, while its variable holds them until the next.
+        if reads.pairing == Pairing::Natural && self.site_run > 1 && self.kept < 2 {
+            return false;
+        }
+        let pointless_otherwise =
+            habits.after_one_lost >= 2 && !self.stateful && (habits.holds_the_lost || !self.watched);
         // The last needs no holder: autograd keeps a gradient where Python cannot see it.
-        kept_the_lost_one || pointless_otherwise || (self.unread_run == 2 && reads.pairing == Pairing::Unusual)
+        self.kept_the_lost_one() || pointless_otherwise || (self.unread_run == 2 && reads.pairing == Pairing::Unusual)
+    }
+
+    fn kept_the_lost_one(&self) -> bool {
+        self.latest_kept.is_some() && self.latest_kept == self.previous_replay
     }
 
     fn alternates(&self, habits: &Habits) -> bool {
         let two_sites = self.site_run == 1;
         let operations: u64 = self.reads.iter().map(|reads| reads.operations).sum();
-        habits.after_one_lost >= 3 && two_sites && operations >= 2 && self.ever_kept && !self.stateful
+        habits.after_one_lost >= 3 && two_sites && operations >= 2 && habits.holds_the_lost && !self.stateful
     }
 }
