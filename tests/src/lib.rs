@@ -11,4 +11,4 @@ mod trace;
 pub use perfetto::Timeline;
 pub use report::{Finding, Report, analyze, graphwatch};
 pub use run::{Finished, Run, Running, wait_until};
-pub use trace::{Process, Trace};
+pub use trace::{Process, Trace, read_chunks};

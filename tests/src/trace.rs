@@ -12,21 +12,28 @@ pub struct Trace {
     pub processes: Vec<Process>,
 }
 
+/// A trace's chunks as written. Fails the test on any damage. A last chunk that is still being written is left out.
+pub fn read_chunks(path: &Path) -> Vec<(Origin, Chunk)> {
+    let bytes = std::fs::read(path).unwrap_or_else(|error| panic!("{}: {error}", path.display()));
+    let (mut rest, mut unpacker, mut chunks) = (bytes.as_slice(), Unpacker::default(), Vec::new());
+    while let Some((header, after_header)) = rest.split_first_chunk() {
+        let header = Header::parse(header).unwrap();
+        let Some((stored, after)) = after_header.split_at_checked(header.stored_bytes) else { break };
+        rest = after;
+        chunks.push((header.origin, Chunk::decode(unpacker.unpack(&header, stored).unwrap()).unwrap()));
+    }
+    chunks
+}
+
 impl Trace {
-    /// Fails the test on any damage. A last chunk that is still being written is left out.
     pub fn read(path: &Path) -> Self {
-        let bytes = std::fs::read(path).unwrap_or_else(|error| panic!("{}: {error}", path.display()));
-        let (mut rest, mut unpacker) = (bytes.as_slice(), Unpacker::default());
         let mut processes = Vec::<Process>::new();
-        while let Some((header, after_header)) = rest.split_first_chunk() {
-            let header = Header::parse(header).unwrap();
-            let Some((stored, after)) = after_header.split_at_checked(header.stored_bytes) else { break };
-            rest = after;
-            let index = processes.iter().position(|process| process.origin == header.origin).unwrap_or_else(|| {
-                processes.push(Process::new(header.origin));
+        for (origin, chunk) in read_chunks(path) {
+            let index = processes.iter().position(|process| process.origin == origin).unwrap_or_else(|| {
+                processes.push(Process::new(origin));
                 processes.len() - 1
             });
-            processes[index].add(Chunk::decode(unpacker.unpack(&header, stored).unwrap()).unwrap());
+            processes[index].add(chunk);
         }
         Self { processes }
     }
