@@ -8,9 +8,6 @@ use std::{ptr, slice};
 use super::{MAX_PAYLOAD_BYTES, Record};
 
 const DATA_BYTES: usize = (64 << 10) - 128;
-const CACHE_LINE: usize = 64;
-/// Enough for a launch with large parameters.
-const PREFETCH_BYTES: usize = 4 << 10;
 const _: () = assert!(entry_bytes(MAX_PAYLOAD_BYTES) <= DATA_BYTES);
 
 #[repr(C, align(64))]
@@ -54,13 +51,12 @@ impl Block {
 
 pub fn chain() -> (Writer, Reader) {
     let block = Block::allocate();
-    (Writer { block, used: 0, prefetched: 0 }, Reader { block, offset: 0, published: 0 })
+    (Writer { block, used: 0 }, Reader { block, offset: 0, published: 0 })
 }
 
 pub struct Writer {
     block: &'static Block,
     used: usize,
-    prefetched: usize,
 }
 
 impl Writer {
@@ -71,7 +67,7 @@ impl Writer {
     /// `empty` is new, or a reader has given it back.
     pub fn continue_in(&mut self, empty: &'static Block) {
         self.block.next.store(ptr::from_ref(empty).cast_mut(), Ordering::Release);
-        *self = Self { block: empty, used: 0, prefetched: 0 };
+        *self = Self { block: empty, used: 0 };
     }
 
     #[inline(always)]
@@ -85,24 +81,6 @@ impl Writer {
         }
         self.used += entry_bytes(payload.len());
         self.block.published.store(self.used, Ordering::Release);
-        self.prefetch();
-    }
-
-    /// A reused block was last read on the reader's core. Fetching its lines while the program runs on keeps the next
-    /// entries from waiting for them.
-    #[inline(always)]
-    fn prefetch(&mut self) {
-        while self.prefetched < DATA_BYTES.min(self.used + PREFETCH_BYTES) {
-            let line = self.block.header_at(self.prefetched);
-            // SAFETY: a hint, which neither faults nor changes memory.
-            unsafe {
-                #[cfg(target_arch = "x86_64")]
-                std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
-                #[cfg(target_arch = "aarch64")]
-                std::arch::asm!("prfm pstl1keep, [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
-            }
-            self.prefetched += CACHE_LINE;
-        }
     }
 }
 
