@@ -39,6 +39,12 @@ class Watcher:
 WATCHERS = {
     "bare": Watcher("bare", workloads=(*TIMED,)),
     "off": Watcher("GRAPHWATCH_GPU=off", settings={"GRAPHWATCH_GPU": "off"}, preloaded=True, workloads=(*TIMED,)),
+    "no-adapters": Watcher(
+        "off, and GRAPHWATCH_ADAPTERS=off",
+        settings={"GRAPHWATCH_GPU": "off", "GRAPHWATCH_ADAPTERS": "off"},
+        preloaded=True,
+        workloads=(*TIMED,),
+    ),
     "default": Watcher("graphwatch, default", preloaded=True, workloads=(*TIMED,)),
     "cupti": Watcher("CUPTI's graph tracing alone", peer="cupti", workloads=(*TIMED,)),
     "profiler": Watcher("torch.profiler, CUDA only", peer="profiler"),
