@@ -2,10 +2,12 @@
 
 import os
 import pty
+import signal
 import sys
 
 child, terminal = pty.fork()
 if child == 0:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # a shell starts background jobs with it ignored
     os.execvp(sys.argv[1], sys.argv[1:])
 
 printed = b""

@@ -109,7 +109,8 @@ impl Process {
         match (&step.effect, &step.event.kind) {
             (Effect::Ran(work, moment), kind) => {
                 self.commit(work, *moment);
-                if blocks_the_host(work, kind) {
+                // A host function can tell the program how far its stream has come, which is how XLA waits.
+                if blocks_the_host(work, kind) || matches!(work.action, Action::HostFunction) {
                     self.streams.sync_stream(step.stream);
                 }
             }

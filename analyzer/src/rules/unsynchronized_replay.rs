@@ -35,7 +35,8 @@ Good:
 
 Limits:
 
-- A sync on any thread counts for all threads, because locks and futures are invisible.
+- A sync on any thread counts for all threads, because locks and futures are invisible. So does a host function, for the
+  work before it on its stream.
 - The two accesses need an equal pointer or a known overlapping range, so a race on different views of one tensor can be missed.
 - Reads and writes by the host, as of pinned memory, are not seen.
 - Ordering that kernels arrange among themselves through flags in memory is not seen, and is reported as a race.

@@ -121,3 +121,14 @@ proptest! {
         prop_assert_eq!(script(&graphs, &program).fires("unsynchronized-replay"), has_race(&graphs, &program));
     }
 }
+
+#[test]
+fn a_host_function_may_be_how_the_program_waits() {
+    let mut script = script(&[(0, 1), (0, 1)], &[(STREAM, Op::Replay(0))]);
+    let mut signalled = script.clone();
+    signalled.on(STREAM, Kind::HostFunction(trace::HostFunction {}));
+    for script in [&mut script, &mut signalled] {
+        script.on(STREAMS[1], copy(BASE + 4096, BASE + 8192, 64));
+    }
+    assert_eq!([script, signalled].map(|script| script.fires("unsynchronized-replay")), [true, false]);
+}

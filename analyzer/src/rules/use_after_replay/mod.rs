@@ -251,7 +251,9 @@ fn describe(process: &Process, value: &Value, evidence: Evidence, reads: &Reads)
         &value.replay,
         "this replay overwrote the earlier result",
     );
-    if let Some(earlier) = value.latest_kept.or(value.previous_replay) {
+    // An unread result is the one that was lost, whatever else is held.
+    let lost = value.previous_replay.filter(|_| matches!(evidence, Evidence::Paired | Evidence::Alternates));
+    if let Some(earlier) = lost.or(value.latest_kept).or(value.previous_replay) {
         finding = finding.at(process, &earlier, "the result of this earlier replay was kept without a copy");
     }
     finding.at(process, &value.captured, "the output was captured here").address(reads.reader.2)
