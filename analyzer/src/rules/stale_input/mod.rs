@@ -47,6 +47,8 @@ const HELP: &str = "write the new value into the tensor that was captured (`copy
 /// How many successors in a row make a pattern.
 const LEAST_LINKS: u64 = 2;
 const LEAST_ORPHANS: u64 = 3;
+/// Sizes that keep changing would otherwise add an entry each.
+const MOST_ORPHAN_SITES: usize = 1 << 14;
 
 /// Tensors from one call site that were written, held across a replay and freed unread.
 struct Orphans {
@@ -141,6 +143,9 @@ impl StaleInput {
         // Kernels leave many by-products unread, but those die at once.
         let held_since = if provenance == Provenance::MistakenForAView { 0 } else { write.call.sequence };
         let Some(latest) = process.graphs.replayed_since(held_since).next() else { return };
+        if self.orphans.len() == MOST_ORPHAN_SITES {
+            self.orphans.retain(|_, orphans| orphans.finding.is_some());
+        }
         let orphans = self.orphans.entry((write.call.stack.site(), buffer.bytes)).or_insert(Orphans {
             first: write.call,
             count: 0,
