@@ -15,6 +15,7 @@ mod heap;
 mod interpose;
 mod lifecycle;
 mod loaded;
+mod prefetch;
 mod process;
 mod python;
 mod record;

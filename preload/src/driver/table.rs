@@ -34,10 +34,17 @@ impl Hook {
     /// The id of its name.
     #[inline]
     pub fn text(&self) -> u32 {
-        if self.text.load(Ordering::Acquire) == 0 {
-            self.text.store(intern::text(&self.driver.name.to_string_lossy()), Ordering::Release);
+        match self.text.load(Ordering::Acquire) {
+            0 => self.intern_name(),
+            text => text,
         }
-        self.text.load(Ordering::Relaxed)
+    }
+
+    #[cold]
+    fn intern_name(&self) -> u32 {
+        let text = intern::text(&self.driver.name.to_string_lossy());
+        self.text.store(text, Ordering::Release);
+        text
     }
 }
 

@@ -21,12 +21,17 @@ impl Symbol {
     #[inline]
     pub fn address(&self) -> Option<usize> {
         match self.address.load(Ordering::Acquire) {
-            0 => record::shield(|| Some(self.bind(next_definition(self.name)?)))?,
+            0 => self.find(),
             address => Some(address),
         }
     }
 
     #[cold]
+    #[inline(never)]
+    fn find(&self) -> Option<usize> {
+        record::shield(|| Some(self.bind(next_definition(self.name)?)))?
+    }
+
     fn bind(&self, real: usize) -> usize {
         let earlier = self.address.compare_exchange(0, real, Ordering::AcqRel, Ordering::Acquire);
         earlier.err().unwrap_or_else(|| {

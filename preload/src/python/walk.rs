@@ -2,11 +2,12 @@
 
 use super::interpreter::Interpreter;
 use super::layout::{
-    BYTES_DATA, Layout, OBJECT_REFERENCES, OBJECT_SIZE, OBJECT_TYPE, OWNER_GENERATOR, OWNER_SHIM, Position,
+    BYTES_DATA, FrameLayout, OBJECT_REFERENCES, OBJECT_SIZE, OBJECT_TYPE, OWNER_GENERATOR, OWNER_SHIM, Position,
 };
 use super::memory::{Memory, Trusted};
 use super::text::Text;
 use super::{code_lives, lines};
+use crate::prefetch;
 
 /// How many links are followed. It leaves room for a compiler's recursion above the program's own frames.
 pub const MAX_DEPTH: usize = 256;
@@ -28,18 +29,27 @@ struct Link {
 
 #[inline]
 pub fn fingerprint(interpreter: &Interpreter) -> Option<u64> {
-    let mut hash = 0;
-    follow(interpreter, Trusted, |Link { code, position, .. }| {
-        let life = match interpreter.layout.code.version {
+    let innermost = innermost_frame(interpreter, Trusted)?;
+    let fields = &interpreter.layout.frame;
+    let hash = match interpreter.layout.code.version {
+        Some(version) => {
             // SAFETY: the frame keeps its code alive.
-            Some(version) => unsafe { Trusted.read(code + version) }.unwrap_or(0),
-            None => code_lives::deaths_at(code),
-        };
-        // Only the last product depends on the previous frame, so the rest overlaps with following the chain.
-        let place = fold((code as u64).rotate_left(24) ^ position as u64, 0x9e37_79b9_7f4a_7c15);
-        hash = fold(hash ^ place.wrapping_add(life.into()), 0xd1b5_4a32_d192_ed03);
-    });
+            hash_chain(fields, innermost, move |code| unsafe { Trusted.read(code + version) }.unwrap_or(0))
+        }
+        None => hash_chain(fields, innermost, code_lives::deaths_at),
+    };
     (hash != 0).then_some(hash)
+}
+
+/// This loop is the largest part of what an event costs. Out of line, it keeps all that it needs in registers.
+#[inline(never)]
+fn hash_chain(fields: &FrameLayout, innermost: usize, life_of: impl Fn(usize) -> u32) -> u64 {
+    let mut hash = 0;
+    follow(*fields, Trusted, innermost, |Link { code, position, .. }| {
+        let place = (code as u64).rotate_left(24) ^ position as u64;
+        hash = fold(hash ^ place, 0xd1b5_4a32_d192_ed03 ^ u64::from(life_of(code)));
+    });
+    hash
 }
 
 #[inline(always)]
@@ -49,7 +59,8 @@ fn fold(value: u64, factor: u64) -> u64 {
 }
 
 pub fn visit(interpreter: &Interpreter, memory: impl Memory, mut visit: impl FnMut(FrameView<'_>)) {
-    follow(interpreter, memory, |link| {
+    let Some(innermost) = innermost_frame(interpreter, memory) else { return };
+    follow(interpreter.layout.frame, memory, innermost, |link| {
         if let Some(frame) = describe(interpreter, memory, &link) {
             visit(frame);
         }
@@ -57,18 +68,26 @@ pub fn visit(interpreter: &Interpreter, memory: impl Memory, mut visit: impl FnM
 }
 
 #[inline(always)]
-fn follow(interpreter: &Interpreter, memory: impl Memory, mut visit: impl FnMut(Link)) -> Option<()> {
-    let Layout { thread, frame: fields, .. } = interpreter.layout;
+fn innermost_frame(interpreter: &Interpreter, memory: impl Memory) -> Option<usize> {
+    let thread = interpreter.layout.thread;
     let state = interpreter.thread_state()?;
-    // SAFETY: these are this thread's own state and frames, in the layout that was recognised.
-    unsafe {
-        // Shutdown frees a daemon thread's state, perhaps at this moment, but leaves its frames and their code alone.
-        // So a pointer from the state is good if shutdown had still not begun after it was read.
-        let from_state = |address| memory.pointer(address).filter(|_| interpreter.is_running());
-        let holder = thread.c_frame.map_or(Some(state), |c_frame| from_state(state + c_frame))?;
-        let mut frame = from_state(holder.wrapping_add(thread.current_frame))?;
-        for _ in 0..MAX_DEPTH {
-            let field = |offset| frame.wrapping_add(offset);
+    // Shutdown frees a daemon thread's state, perhaps at this moment, but leaves its frames and their code alone.
+    // So a pointer from the state is good if shutdown had still not begun after it was read.
+    // SAFETY: this is the thread's own state, in the layout that was recognised.
+    let from_state = |address| unsafe { memory.pointer(address) }.filter(|_| interpreter.is_running());
+    let holder = thread.c_frame.map_or(Some(state), |c_frame| from_state(state + c_frame))?;
+    from_state(holder.wrapping_add(thread.current_frame))
+}
+
+/// `frame` comes from [`innermost_frame`].
+#[inline(always)]
+fn follow(fields: FrameLayout, memory: impl Memory, mut frame: usize, mut visit: impl FnMut(Link)) -> Option<()> {
+    for _ in 0..MAX_DEPTH {
+        // From 3.11, callers lie at lower addresses, each about a hundred bytes on.
+        [384, 448].into_iter().for_each(|distance| prefetch::to_read(frame.wrapping_sub(distance)));
+        let field = |offset| frame.wrapping_add(offset);
+        // SAFETY: these are this thread's own frames, in the layout that was recognised.
+        unsafe {
             let (position, owner) = match fields.position {
                 Position::Index { index } => (memory.read::<i32>(field(index))?.max(0) as usize, 0),
                 Position::Pointer { pointer, owner, .. } => (memory.read(field(pointer))?, memory.read(field(owner))?),

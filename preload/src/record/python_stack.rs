@@ -11,21 +11,28 @@ use crate::python;
 /// A thread's cache starts over at this size.
 const MAX_CACHED: usize = 1 << 15;
 
-/// Stack ids by fingerprint.
 #[derive(Default)]
-pub struct PythonStacks(FxHashMap<u64, u32>);
+pub struct PythonStacks {
+    /// By fingerprint.
+    ids: FxHashMap<u64, u32>,
+    /// One operation makes several events from the same stack.
+    latest: (u64, u32),
+}
 
 impl PythonStacks {
     #[inline]
     pub fn current(&mut self) -> u32 {
         let Some(fingerprint) = python::fingerprint() else { return 0 };
-        self.0.get(&fingerprint).copied().unwrap_or_else(|| self.learn(fingerprint))
+        if self.latest.0 != fingerprint {
+            self.latest = (fingerprint, self.ids.get(&fingerprint).copied().unwrap_or_else(|| self.learn(fingerprint)));
+        }
+        self.latest.1
     }
 
     #[cold]
     fn learn(&mut self, fingerprint: u64) -> u32 {
-        if self.0.len() >= MAX_CACHED {
-            self.0.clear();
+        if self.ids.len() >= MAX_CACHED {
+            self.ids.clear();
         }
         let frames = python::frames().into_iter().map(|frame| Frame {
             file: intern::text(&frame.file),
@@ -34,7 +41,7 @@ impl PythonStacks {
             ..Frame::default()
         });
         let id = intern::stack(&frames.collect::<Vec<_>>());
-        self.0.insert(fingerprint, id);
+        self.ids.insert(fingerprint, id);
         id
     }
 }

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
 use std::{ptr, slice};
 
 use super::{MAX_PAYLOAD_BYTES, Record};
+use crate::prefetch;
 
 const DATA_BYTES: usize = (64 << 10) - 128;
 const _: () = assert!(entry_bytes(MAX_PAYLOAD_BYTES) <= DATA_BYTES);
@@ -81,6 +82,9 @@ impl Writer {
         }
         self.used += entry_bytes(payload.len());
         self.block.published.store(self.used, Ordering::Release);
+        // The reader's core had these lines last, and the program's next lock would wait for our stores to them.
+        let next = self.block.header_at(self.used).addr();
+        [64, 128, 192, 256].into_iter().for_each(|distance| prefetch::to_write(next + distance));
     }
 }
 
