@@ -4,10 +4,8 @@
 //! address lies. Starting from the same stack pointer, each return address fixes the place of the next, so a known
 //! stack is recognised by reading one word a frame.
 
-use std::hash::BuildHasher;
-
 use graphwatch_protos::trace::{Frame, Library};
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::FxHashMap;
 
 use super::intern;
 use crate::fork_gate::between_forks;
@@ -18,17 +16,27 @@ const MAX_FRAMES: usize = 128;
 const MAX_CACHED: usize = 1 << 15;
 const WORD: usize = size_of::<usize>();
 
+/// The steps of a stack lie side by side, so that a rare call, which finds the cache cold, misses it only a few times.
 #[derive(Clone, Copy)]
 enum Step {
-    /// Read the return address that lies here.
-    Read(usize),
+    /// If `address` lies at `place`, go on to the next step. Otherwise look for a fork.
+    Expect {
+        place: usize,
+        address: usize,
+    },
     Stack(u32),
 }
 
+/// Where a stack leaves the steps that it was following: the step's index, and the word found there.
+type Fork = (usize, usize);
+/// Stands for a step's index before the first, where the word is the stack pointer.
+const ROOT: usize = usize::MAX;
+
 #[derive(Default)]
 pub struct NativeStacks {
-    /// By a hash of the stack pointer and the return addresses read so far.
-    steps: FxHashMap<u64, Step>,
+    steps: Vec<Step>,
+    /// The index of the step to go on with.
+    forks: FxHashMap<Fork, usize>,
     frames: FxHashMap<usize, Option<Frame>>,
     unload_count: u64,
 }
@@ -38,18 +46,28 @@ impl NativeStacks {
     pub fn current(&mut self) -> u32 {
         let marker = 0usize;
         let floor = std::hint::black_box(&raw const marker) as usize;
-        let mut path = extend(0, floor);
+        self.recognise(floor).unwrap_or_else(|_| self.learn(floor))
+    }
+
+    /// The stack's id. For a new stack, the fork that is missing and how many return addresses lead up to it.
+    #[inline]
+    fn recognise(&self, floor: usize) -> Result<u32, (Fork, usize)> {
+        let take = |fork, depth| self.forks.get(&fork).copied().ok_or((fork, depth));
+        let (mut index, mut depth) = (take((ROOT, floor), 0)?, 0);
         loop {
-            match self.steps.get(&path) {
-                Some(&Step::Stack(id)) => return id,
-                // SAFETY: the frames so far match a stack in which this place was part of the next frame.
-                Some(&Step::Read(place)) => path = extend(path, unsafe { read_word(place) }),
-                None => return self.learn(floor),
-            }
+            let (place, address) = match self.steps[index] {
+                Step::Stack(id) => return Ok(id),
+                Step::Expect { place, address } => (place, address),
+            };
+            // SAFETY: the frames so far match a stack in which this place was part of the next frame.
+            let found = unsafe { read_word(place) };
+            depth += 1;
+            index = if found == address { index + 1 } else { take((index, found), depth)? };
         }
     }
 
     #[cold]
+    #[inline(never)]
     fn learn(&mut self, floor: usize) -> u32 {
         let unload_count = loaded::unload_count();
         if unload_count != self.unload_count || self.steps.len().max(self.frames.len()) > MAX_CACHED {
@@ -61,19 +79,16 @@ impl NativeStacks {
             .filter_map(|caller| *self.frames.entry(caller.address).or_insert_with(|| describe(caller.address - 1)))
             .collect();
         let id = intern::stack(&frames);
-        let mut path = extend(0, floor);
-        for caller in &callers {
-            let Some(place) = caller.place else { return id };
-            self.steps.insert(path, Step::Read(place));
-            path = extend(path, caller.address);
+        let expect = |caller: &Caller| Some(Step::Expect { place: caller.place?, address: caller.address });
+        if let Err((fork, depth)) = self.recognise(floor)
+            && let Some(steps) = callers.iter().map(expect).collect::<Option<Vec<_>>>()
+            && let Some(new_steps) = steps.get(depth..)
+        {
+            self.forks.insert(fork, self.steps.len());
+            self.steps.extend(new_steps.iter().chain([&Step::Stack(id)]));
         }
-        self.steps.insert(path, Step::Stack(id));
         id
     }
-}
-
-fn extend(path: u64, word: usize) -> u64 {
-    FxBuildHasher.hash_one((path, word))
 }
 
 /// # Safety
@@ -126,4 +141,34 @@ fn describe(address: usize) -> Option<Frame> {
         })
     });
     in_object.unwrap_or(Some(Frame { offset: address as u64, ..Frame::default() }))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::hint::black_box;
+
+    use super::*;
+
+    /// Each bit of `turns` chooses one of two call sites. All paths end at the same stack pointer.
+    #[inline(never)]
+    fn descend(stacks: &mut NativeStacks, turns: u32, depth: u32) -> Option<u32> {
+        match depth {
+            0 => {
+                let learnt = stacks.forks.len();
+                stacks.current();
+                (stacks.forks.len() != learnt).then_some(0)
+            }
+            _ if turns & 1 == 0 => black_box(descend(stacks, turns >> 1, depth - 1)).map(|path| path * 2),
+            _ => black_box(descend(stacks, turns >> 1, depth - 1)).map(|path| path * 2 + 1),
+        }
+    }
+
+    #[test]
+    fn each_path_is_learnt_once_wherever_it_forks() {
+        let (mut stacks, mut learnt) = (NativeStacks::default(), Vec::new());
+        for turns in 0..black_box(96) {
+            learnt.extend(descend(&mut stacks, turns * 7 % 32, 5));
+        }
+        assert_eq!(learnt, (0..32).map(|turns| turns * 7 % 32).collect::<Vec<_>>());
+    }
 }
