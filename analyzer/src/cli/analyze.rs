@@ -53,15 +53,16 @@ impl Analysis {
         }
         traces.report_progress_to(terminal::progress_bar("analyzing"));
         let mut replay = Replay::new(RULES, options.thresholds());
-        let mut observers = (Summary::default(), Survey::default());
-        let damage = traces.read(|origin, chunk| replay.feed(origin, chunk, &mut observers))?;
+        let mut observers = (Summary::default(), options.timeline.is_wanted().then(Survey::default));
+        let damage = traces.scan(|origin, chunk| replay.feed(origin, chunk, &mut observers))?;
         let outcome = replay.finish();
         let (mut summary, survey) = observers;
         summary.finish(&outcome.processes);
         let input = Input { paths: traces.paths().cloned().collect(), damage };
         let mut report = Report::new(&outcome, &summary, &input, &options.filter(), &options.path_map);
         let (processes, stacks) = (&outcome.processes, StackReader::new(&options.path_map));
-        let analysed = Analysed { traces: &mut traces, survey: &survey, processes, report: &report, stacks };
+        let analysed =
+            Analysed { traces: &mut traces, survey: &survey.unwrap_or_default(), processes, report: &report, stacks };
         report.timeline = options.timeline.write(paths, analysed)?;
         Ok(Self { outcome, report })
     }

@@ -28,7 +28,7 @@ impl Source {
         let mut traces = Traces::open(std::slice::from_ref(&self.trace))?;
         traces.report_progress_to(terminal::progress_bar("reading"));
         let mut replay = Replay::new(&[], Thresholds::default());
-        let damage = traces.read(|origin, chunk| replay.feed(origin, chunk, observer))?;
+        let damage = traces.scan(|origin, chunk| replay.feed(origin, chunk, observer))?;
         let processes = replay.finish().processes;
         if !damage.is_empty() || processes.iter().any(|process| !process.tally.is_intact()) {
             terminal::warn(

@@ -42,10 +42,14 @@ impl TimelineOptions {
         Ok(())
     }
 
+    pub fn is_wanted(&self) -> bool {
+        !self.no_perfetto
+    }
+
     /// Gives a line for the report. That the default path cannot be written is only a warning: a trace may well be
     /// read from a folder that is not ours.
     pub fn write(&self, given: &[PathBuf], analysed: Analysed) -> Result<Option<String>> {
-        let Some(trace) = given.first().filter(|_| !self.no_perfetto) else { return Ok(None) };
+        let Some(trace) = given.first().filter(|_| self.is_wanted()) else { return Ok(None) };
         let path = self.perfetto.clone().unwrap_or_else(|| beside(trace));
         match self.write_to(&path, analysed).with_context(|| format!("cannot write the timeline to {}", path.display()))
         {
@@ -71,7 +75,7 @@ impl TimelineOptions {
         let mut timeline = Timeline::new(&mut file, survey, processes, report.findings(), limits, stacks);
         let mut replay = Replay::new(&[], Thresholds::default());
         traces.report_progress_to(terminal::progress_bar("drawing"));
-        traces.read(|origin, chunk| replay.feed(origin, chunk, &mut timeline))?;
+        traces.scan(|origin, chunk| replay.feed(origin, chunk, &mut timeline))?;
         Ok(timeline.finish(processes)?)
     }
 }

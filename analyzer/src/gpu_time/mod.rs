@@ -68,8 +68,22 @@ impl GpuTime {
     }
 
     /// Hands each piece of work to `found` once, some time after it was recorded.
-    #[inline]
-    pub fn observe(&mut self, process: &Process, step: &Step, mut found: impl FnMut(Timed)) {
+    #[inline(always)]
+    pub fn observe(&mut self, process: &Process, step: &Step, found: impl FnMut(Timed)) {
+        match &step.event.kind {
+            Some(Kind::GpuWork(_) | Kind::GpuCall(_)) => self.add_record(process, step, found),
+            Some(Kind::Capability(sense)) if sense.name == GPU_TIME => {
+                self.active = sense.active;
+                self.per_kernel |= sense.active && sense.detail.starts_with(PER_KERNEL);
+            }
+            _ if self.is_timed(step) => self.expect(step),
+            _ if self.active => self.nodes.observe(process, step),
+            _ => {}
+        }
+    }
+
+    #[inline(never)]
+    fn add_record(&mut self, process: &Process, step: &Step, mut found: impl FnMut(Timed)) {
         match &step.event.kind {
             Some(Kind::GpuWork(work)) if work.correlation == 0 => {
                 found(Correlation::default().timed(process, *work, &self.nodes));
@@ -81,12 +95,6 @@ impl GpuTime {
             Some(Kind::GpuCall(call)) => {
                 self.update(process, call.correlation, |known| known.call = Some(*call), &mut found);
             }
-            Some(Kind::Capability(sense)) if sense.name == GPU_TIME => {
-                self.active = sense.active;
-                self.per_kernel |= sense.active && sense.detail.starts_with(PER_KERNEL);
-            }
-            _ if self.is_timed(step) => self.expect(step),
-            _ if self.active => self.nodes.observe(process, step),
             _ => {}
         }
     }
@@ -96,6 +104,7 @@ impl GpuTime {
         while self.close_oldest(process, &mut found) {}
     }
 
+    #[inline(never)]
     fn expect(&mut self, step: &Step) {
         let graph = match step.effect {
             Effect::Replayed(id, _) => self.nodes.graph(id).cloned(),

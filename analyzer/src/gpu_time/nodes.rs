@@ -79,8 +79,15 @@ impl Nodes {
         self.graph(*self.by_number.get(&number).filter(|_| number != 0)?)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn observe(&mut self, process: &Process, step: &Step) {
+        if step.event.node.is_some() || matches!(step.effect, Effect::Instantiated(_) | Effect::GraphDestroyed(_)) {
+            self.follow(process, step);
+        }
+    }
+
+    #[inline(never)]
+    fn follow(&mut self, process: &Process, step: &Step) {
         if let Some(node) = step.event.node.as_ref().filter(|node| node.gpu_index != 0) {
             self.indexes.insert(node.handle, node.gpu_index);
         }

@@ -3,7 +3,7 @@
 use graphwatch_protos::frame::MARKER;
 use prost::encoding::decode_varint;
 
-use super::decode::for_each_nested;
+use super::decode::for_each_field;
 use super::problem::Problem;
 
 /// The key of `Trace.packet`, the only field of a Perfetto trace.
@@ -29,7 +29,7 @@ fn is_perfetto(mut head: &[u8]) -> bool {
         let Some(packet) = decode_varint(&mut head).ok().and_then(|length| head.split_off(..length as usize)) else {
             break;
         };
-        if packet.is_empty() || for_each_nested(packet, |_, _| Ok(())).is_err() {
+        if packet.is_empty() || for_each_field(packet, |_| Ok(())).is_err() {
             return false;
         }
         packets += 1;

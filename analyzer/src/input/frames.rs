@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 use graphwatch_protos::frame::{FrameError, HEADER_BYTES, Header, MARKER, MAX_PAYLOAD_BYTES, Unpacker};
 use graphwatch_protos::trace::Chunk;
 
-use super::decode::{self, DecodeError};
+use super::decode::{DecodeError, Decoder};
 use super::problem::{Harm, Problem};
 use super::source::{Contents, Source};
 
@@ -23,11 +23,13 @@ const EVENT_COST: u64 = 32;
 pub struct Frames<'a> {
     window: Window<'a>,
     unpacker: Unpacker,
+    decoder: Decoder,
     processed_bytes: u64,
 }
 
 enum Step {
-    Intact(Header, Box<Chunk>),
+    /// The decoder holds its chunk.
+    Intact(Header),
     /// The file ends inside the frame that starts here.
     Unfinished,
     Damaged,
@@ -36,13 +38,13 @@ enum Step {
 impl<'a> Frames<'a> {
     pub fn of(source: &'a Source) -> Result<Self, Problem> {
         let window = Window { contents: source.contents()?, buffer: Vec::new(), start: 0, offset: 0 };
-        Ok(Self { window, unpacker: Unpacker::default(), processed_bytes: 0 })
+        Ok(Self { window, unpacker: Unpacker::default(), decoder: Decoder::default(), processed_bytes: 0 })
     }
 
     /// Visits each intact frame, with the number of stored bytes read so far.
     pub fn for_each(
         mut self,
-        mut visit: impl FnMut(&Header, Chunk, u64) -> ControlFlow<()>,
+        mut visit: impl FnMut(&Header, &Chunk, u64) -> ControlFlow<()>,
     ) -> Result<Vec<Harm>, Problem> {
         let mut skipped = Skipped::default();
         let (mut intact_until, mut unfinished_at) = (0, None);
@@ -50,11 +52,11 @@ impl<'a> Frames<'a> {
             && (intact_until > 0 || self.window.offset < MAX_LEADING_BYTES)
         {
             match self.step()? {
-                Step::Intact(header, chunk) => {
+                Step::Intact(header) => {
                     skipped.add(intact_until, self.window.offset);
                     self.window.advance(HEADER_BYTES + header.stored_bytes);
                     (intact_until, unfinished_at) = (self.window.offset, None);
-                    if visit(&header, *chunk, self.window.contents.stored_bytes()).is_break() {
+                    if visit(&header, self.decoder.chunk(), self.window.contents.stored_bytes()).is_break() {
                         return Ok(Vec::new());
                     }
                 }
@@ -94,10 +96,10 @@ impl<'a> Frames<'a> {
         };
         self.processed_bytes += (frame_bytes.max(header.unpacked_bytes)) as u64;
         let Ok(payload) = self.unpacker.unpack(&header, stored) else { return Ok(Step::Damaged) };
-        match decode::chunk(payload) {
-            Ok(chunk) => {
-                self.processed_bytes += EVENT_COST * chunk.events.len() as u64;
-                Ok(Step::Intact(header, Box::new(chunk)))
+        match self.decoder.decode(payload) {
+            Ok(()) => {
+                self.processed_bytes += EVENT_COST * self.decoder.chunk().events.len() as u64;
+                Ok(Step::Intact(header))
             }
             Err(DecodeError::Malformed) => Ok(Step::Damaged),
             Err(error @ DecodeError::TooManyMessages) => Err(Problem::OverLimit(error.to_string())),

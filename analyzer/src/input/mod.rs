@@ -99,6 +99,11 @@ impl Traces {
 
     /// Hands over every intact chunk once, each process's in order, and returns what could not be read.
     pub fn read(&self, mut on_chunk: impl FnMut(Origin, Chunk)) -> Result<Vec<Damage>, InputError> {
+        self.scan(|origin, chunk| on_chunk(origin, chunk.clone()))
+    }
+
+    /// A faster [`read`](Self::read) that only lends each chunk, so that its memory can serve the next.
+    pub fn scan(&self, mut on_chunk: impl FnMut(Origin, &Chunk)) -> Result<Vec<Damage>, InputError> {
         let total_bytes = self.sources.iter().map(|source| source.bytes).sum();
         let mut earlier_bytes = 0;
         let mut copies = Copies::default();
@@ -106,7 +111,7 @@ impl Traces {
         for source in &self.sources {
             let harms = Frames::of(source).and_then(|frames| {
                 frames.for_each(|header, chunk, bytes_read| {
-                    if copies.is_new(header, &chunk) {
+                    if copies.is_new(header, chunk) {
                         on_chunk(header.origin, chunk);
                     }
                     (self.progress)(earlier_bytes + bytes_read, total_bytes);

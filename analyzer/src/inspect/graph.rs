@@ -103,7 +103,7 @@ fn details(work: &Work, lines: &mut Lines) -> Vec<String> {
     if let Some(invocation) = work.action.invocation() {
         let scalars: Vec<_> = invocation.scalars().map(|scalar| scalar.to_string()).collect();
         let scalars = if scalars.is_empty() { String::new() } else { format!(", scalars {}", scalars.join(", ")) };
-        details.push(format!("grid {:?}, block {:?}{scalars}", invocation.arguments.grid, invocation.arguments.block));
+        details.push(format!("grid {:?}, block {:?}{scalars}", invocation.grid, invocation.block));
     }
     if let Action::Copy { pageable: Some(host), .. } = work.action {
         details.push(format!(

@@ -9,25 +9,34 @@ use super::{Action, Buffer, Call, Effect, Process, Source, Step, StreamId, Touch
 
 impl Process {
     /// Takes in what a successful call creates.
-    pub(super) fn apply(&mut self, event: &Event, kind: &Kind, call: &Call, stream: StreamId) -> Effect {
+    #[inline(always)]
+    pub(super) fn apply(&mut self, event: &Event, kind: &Kind, call: Call, stream: StreamId) -> Effect {
         match kind {
             Kind::BlockAlloc(block) => {
-                let (source, capture) = (Source::Block(block.allocator()), self.capture_of_caller(call));
-                return self.allocate(Buffer::new(source, block.address, block.bytes, event.context, *call, capture));
+                let (source, capture) = (Source::Block(block.allocator()), self.capture_of_caller(&call));
+                let make = || Buffer::new(source, block.address, block.bytes, event.context, call, capture);
+                let buffer = self.spares.buffer(make);
+                Effect::Allocated(self.allocate(buffer))
             }
             Kind::BlockFree(block) => {
-                let block = self.memory.free_block(block.address, call);
-                return self.after_free(block);
+                let block = self.memory.free_block(block.address, &call);
+                self.after_free(block)
             }
-            _ => {}
+            _ => self.apply_call(event, kind, &call, stream),
         }
+    }
+
+    fn apply_call(&mut self, event: &Event, kind: &Kind, call: &Call, stream: StreamId) -> Effect {
         let capture = self.captures.of_stream(stream);
         let placed = event.node.as_deref().filter(|node| node.placement() != Placement::Captured);
-        if let Some(work) = self.resolve_work(kind, call) {
+        let mut accesses = self.spares.accesses();
+        if let Some(action) = self.resolve_work(kind, call, &mut accesses) {
             if placed.is_none() && capture.is_none() {
-                return Effect::Ran(work, self.streams.advance(stream));
+                let moment = self.streams.advance(stream);
+                return Effect::Ran(Work { call: *call, action, accesses }, moment);
             }
-            let work = Rc::new(work);
+            // A graph keeps its work, which should not hold on to a spare list's room.
+            let work = Rc::new(Work { call: *call, action, accesses: accesses.to_vec() });
             self.place_node(event, capture, Content::Work(work.clone()));
             return capture.map_or(Effect::None, |capture| Effect::Captured(work, capture));
         }
@@ -37,18 +46,12 @@ impl Process {
         }
         match kind {
             Kind::Alloc(alloc) if alloc.bytes > 0 => {
-                let buffer = Buffer::new(
-                    Source::Driver(alloc.kind()),
-                    alloc.address,
-                    alloc.bytes,
-                    event.context,
-                    *call,
-                    capture,
-                );
+                let source = Source::Driver(alloc.kind());
+                let buffer = Rc::new(Buffer::new(source, alloc.address, alloc.bytes, event.context, *call, capture));
                 if placed.is_some() {
                     return Effect::Allocated(self.memory.allocate(buffer, true));
                 }
-                return self.allocate(buffer);
+                return Effect::Allocated(self.allocate(buffer));
             }
             Kind::Free(free) => return self.free(free.address, call, in_graph),
             Kind::GraphLaunch(launch) if !in_graph => return self.replay(launch.exec, call, stream),
@@ -105,10 +108,17 @@ impl Process {
     }
 
     /// Takes in what the call ends or overwrites, once the observers have seen it.
+    #[inline(always)]
     pub(super) fn settle(&mut self, step: &Step) {
+        if !matches!(step.effect, Effect::Allocated(_) | Effect::Freed(_)) {
+            self.settle_call(step);
+        }
+    }
+
+    fn settle_call(&mut self, step: &Step) {
         match (&step.effect, &step.event.kind) {
             (Effect::Ran(work, moment), kind) => {
-                self.commit(work, *moment);
+                self.commit(work, moment);
                 // A host function can tell the program how far its stream has come, which is how XLA waits.
                 if blocks_the_host(work, kind) || matches!(work.action, Action::HostFunction) {
                     self.streams.sync_stream(step.stream);
@@ -120,33 +130,38 @@ impl Process {
             (Effect::GraphDestroyed(_), Some(Kind::GraphExecDestroy(old))) => {
                 self.graphs.destroy(old.exec, &mut self.places)
             }
-            (_, Some(Kind::CaptureEnd(end))) => self.end_capture(end, step),
+            (_, Some(Kind::CaptureEnd(end))) => {
+                self.captures.close(step.event, &step.call, step.stream);
+                self.end_capture(end, step);
+            }
             (_, Some(Kind::StreamDestroy(_))) if step.event.result == 0 => self.streams.destroy(step.event.stream),
             _ => {}
         }
     }
 
-    fn commit(&mut self, work: &Work, moment: super::Moment) {
+    fn commit(&mut self, work: &Work, moment: &super::Moment) {
+        let (kernel, writes_zeros) = (work.action.kernel_name(), work.action.writes_zeros());
         for access in &work.accesses {
-            let touch = Touch { operand: access.operand, call: work.call, moment };
-            if touch.operand.mode.may_write() {
-                access.buffer.last_write.set(Some(touch));
+            if access.operand.mode.may_write() {
+                access.buffer.note_write(&access.operand, &work.call, moment);
             }
-            if touch.operand.trusted && touch.operand.mode.writes() {
-                access.buffer.filled_by.set(Some(work.action.kernel_name()));
-                access.buffer.zeroed.set(work.action.writes_zeros());
+            if access.operand.trusted && access.operand.mode.writes() {
+                access.buffer.filled_by.set(Some(kernel));
+                access.buffer.zeroed.set(writes_zeros);
             }
-            if touch.operand.mode.may_read() {
-                access.buffer.read.set(true);
-            }
+            access.buffer.read.update(|read| read | access.operand.mode.may_read());
             if let Some(place) = access.buffer.place.get() {
-                self.places.touch(place, touch, &mut self.graphs);
+                self.places.touch(
+                    place,
+                    Touch { operand: access.operand, call: work.call, moment: *moment },
+                    &mut self.graphs,
+                );
             }
         }
         self.rng_state.follow(work);
     }
 
-    fn allocate(&mut self, buffer: Rc<Buffer>) -> Effect {
+    fn allocate(&mut self, buffer: Rc<Buffer>) -> Rc<Buffer> {
         let capture = buffer.capture;
         let for_graphs = match buffer.source {
             Source::Block(Allocator::Torch) => capture.is_some() || self.definitions.in_graph_trees(&buffer.allocated),
@@ -157,7 +172,7 @@ impl Process {
         if buffer.is_pooled() {
             self.places.adopt(&buffer);
         }
-        Effect::Allocated(buffer)
+        buffer
     }
 
     fn free(&mut self, address: u64, call: &Call, in_graph: bool) -> Effect {
@@ -171,6 +186,7 @@ impl Process {
         self.after_free(buffer)
     }
 
+    #[inline]
     fn after_free(&mut self, buffer: Option<Rc<Buffer>>) -> Effect {
         let Some(buffer) = buffer else { return Effect::None };
         buffer.temporary.set(buffer.capture.is_some_and(|capture| self.graphs.capturing.contains_key(&capture)));

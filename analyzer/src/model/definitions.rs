@@ -6,6 +6,7 @@ use graphwatch_protos::trace;
 use rustc_hash::FxHashMap;
 
 use super::frame::{Frame, NativeAddress, is_cuda_library, is_plumbing};
+use super::id_map::IdMap;
 use super::kernels::{Invocation, Kernel};
 use super::{Call, StackId};
 
@@ -22,9 +23,9 @@ struct Stack {
 #[derive(Default)]
 pub struct Definitions {
     texts: FxHashMap<u32, String>,
-    stacks: FxHashMap<u32, Stack>,
+    stacks: IdMap<Stack>,
     kernels: FxHashMap<u32, Rc<Kernel>>,
-    invocations: FxHashMap<u32, Rc<Invocation>>,
+    invocations: IdMap<Rc<Invocation>>,
     devices: FxHashMap<u32, i32>,
     libraries: FxHashMap<u32, trace::Library>,
     fingerprints: FxHashMap<u32, u32>,
@@ -34,32 +35,33 @@ pub struct Definitions {
 
 impl Definitions {
     pub(super) fn start_epoch(&mut self) {
-        self.invocations.clear();
+        self.invocations = IdMap::default();
     }
 
-    pub(super) fn add(&mut self, new: trace::Definitions) {
-        self.texts.extend(new.texts.into_iter().map(|text| (text.id, text.text)));
+    pub(super) fn add(&mut self, new: &trace::Definitions) {
+        self.texts.extend(new.texts.iter().map(|text| (text.id, text.text.clone())));
         self.devices.extend(new.contexts.iter().map(|context| (context.id, context.device)));
-        self.libraries.extend(new.libraries.into_iter().map(|library| (library.id, library)));
+        self.libraries.extend(new.libraries.iter().map(|library| (library.id, library.clone())));
         self.fingerprints.extend(new.source_files.iter().map(|source| (source.file, source.fingerprint)));
-        for thread in new.threads {
+        for thread in &new.threads {
             self.autograd_threads.retain(|&id| id != thread.id);
             if thread.name.starts_with("pt_autograd") {
                 self.autograd_threads.push(thread.id);
                 self.autograd_threads.sort_unstable();
             }
-            self.thread_names.insert(thread.id, thread.name);
+            self.thread_names.insert(thread.id, thread.name.clone());
         }
-        for stack in new.stacks {
-            if !self.stacks.contains_key(&stack.id) {
-                self.stacks.insert(stack.id, self.classify(stack.frames));
+        for stack in &new.stacks {
+            if self.stacks.get(stack.id).is_none() {
+                self.stacks.insert(stack.id, self.classify(stack.frames.clone()));
             }
         }
-        for arguments in new.arguments {
-            let name = self.texts.get(&arguments.kernel).map_or("", String::as_str);
+        let mut pointers = Vec::new();
+        for arguments in &new.arguments {
+            let name = || self.texts.get(&arguments.kernel).map_or("", String::as_str);
             let kernel =
-                self.kernels.entry(arguments.kernel).or_insert_with(|| Rc::new(Kernel::new(arguments.kernel, name)));
-            self.invocations.insert(arguments.id, Rc::new(Invocation::new(kernel.clone(), arguments)));
+                self.kernels.entry(arguments.kernel).or_insert_with(|| Rc::new(Kernel::new(arguments.kernel, name())));
+            self.invocations.insert(arguments.id, Rc::new(Invocation::new(kernel.clone(), arguments, &mut pointers)));
         }
     }
 
@@ -84,7 +86,7 @@ impl Definitions {
     }
 
     pub fn invocation(&self, arguments: u32) -> Option<&Rc<Invocation>> {
-        self.invocations.get(&arguments)
+        self.invocations.get(arguments)
     }
 
     pub fn device(&self, context: u32) -> Option<i32> {
@@ -123,12 +125,12 @@ impl Definitions {
     /// The innermost line that is not plumbing.
     pub fn user_line(&self, stack: StackId) -> Option<Line> {
         let stack = stack.site();
-        [stack.python, stack.served, stack.native].iter().find_map(|id| self.stacks.get(id)?.user_line)
+        [stack.python, stack.served, stack.native].iter().find_map(|&id| self.stacks.get(id)?.user_line)
     }
 
     /// Whether the call was made under torch.compile's graph manager, which keeps its own books of its pool.
     pub fn in_graph_trees(&self, call: &Call) -> bool {
-        self.stacks.get(&call.stack.python).is_some_and(|stack| stack.in_graph_trees)
+        self.stacks.get(call.stack.python).is_some_and(|stack| stack.in_graph_trees)
     }
 
     /// The file and function of each of the call's Python frames, innermost first.
@@ -149,7 +151,7 @@ impl Definitions {
     }
 
     fn raw_frames(&self, ids: impl IntoIterator<Item = u32>) -> impl Iterator<Item = &trace::Frame> {
-        ids.into_iter().filter_map(|id| self.stacks.get(&id)).flat_map(|stack| &stack.frames)
+        ids.into_iter().filter_map(|id| self.stacks.get(id)).flat_map(|stack| &stack.frames)
     }
 
     fn resolve(&self, frame: &trace::Frame) -> Frame {

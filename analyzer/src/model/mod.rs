@@ -9,15 +9,19 @@ mod definitions;
 mod endings;
 mod frame;
 pub mod graphs;
+mod id_map;
 pub mod kernels;
 pub mod memory;
 mod places;
 mod resolve;
 mod rng_state;
+mod spares;
 mod step;
 mod streams;
 mod tally;
 mod threads;
+
+use std::borrow::Borrow;
 
 use graphwatch_protos::frame::Origin;
 use graphwatch_protos::trace::{Chunk, Event, ProcessInfo, event::Kind};
@@ -53,6 +57,7 @@ pub struct Process {
     /// The events now arriving restate what a size cap cut away, so their timing and counts mean nothing.
     pub in_snapshot: bool,
     rng_state: rng_state::RngState,
+    spares: spares::Spares,
     epoch: u64,
     next_chunk: Option<u64>,
 }
@@ -74,19 +79,23 @@ impl Process {
             backward: None,
             in_snapshot: false,
             rng_state: rng_state::RngState::default(),
+            spares: spares::Spares::default(),
             epoch: 0,
             next_chunk: None,
         }
     }
 
     /// Replays one chunk, and shows each of its events to `observe`.
-    pub fn advance(&mut self, chunk: Chunk, mut observe: impl FnMut(&Process, &Step, Topics)) {
-        if let Some(aside) = chunk.aside {
+    ///
+    /// What every event goes through is inlined into this loop, and keeps its rare cases in functions of their own.
+    pub fn advance(&mut self, chunk: impl Borrow<Chunk>, mut observe: impl FnMut(&Process, &Step, Topics)) {
+        let chunk = chunk.borrow();
+        if let Some(aside) = &chunk.aside {
             // The writer's own description knows the driver too.
             if self.next_chunk.is_none() {
-                self.info = chunk.process.unwrap_or_default();
+                self.info = chunk.process.clone().unwrap_or_default();
             }
-            return self.endings.add(aside, &mut self.tally);
+            return self.endings.add(aside.clone(), &mut self.tally);
         }
         let restates_what_we_know = chunk.snapshot && self.tally.events > 0 && !self.in_snapshot;
         self.tally.capped |= chunk.snapshot && self.next_chunk.is_none();
@@ -99,9 +108,11 @@ impl Process {
         if std::mem::replace(&mut self.epoch, chunk.epoch) != chunk.epoch {
             self.definitions.start_epoch();
         }
-        self.definitions.add(chunk.definitions.unwrap_or_default());
-        if let Some(info) = chunk.process {
-            self.info = info;
+        if let Some(definitions) = &chunk.definitions {
+            self.definitions.add(definitions);
+        }
+        if let Some(info) = &chunk.process {
+            self.info = info.clone();
         }
         if restates_what_we_know {
             return;
@@ -110,43 +121,56 @@ impl Process {
         let mut time = chunk.base_time;
         for event in &chunk.events {
             time = time.wrapping_add_signed(event.start_delta);
-            let step = self.step(event, time);
+            let (call, stream) = (self.call_of(event, time), self.stream_of(event));
+            let step = Step { event, call, stream, effect: self.take_in(event, call, stream) };
+            self.tally.count(&step);
+            self.threads.follow(&step);
             observe(self, &step, self.topics(&step));
-            self.captures.settle(event, &step.call, step.stream);
             self.settle(&step);
+            self.spares.keep(step.effect);
         }
     }
 
-    fn step<'a>(&mut self, event: &'a Event, time: u64) -> Step<'a> {
+    #[inline(always)]
+    fn call_of(&mut self, event: &Event, time: u64) -> Call {
         self.tally.events += 1;
-        let backward = self.served(event.thread);
-        let served = backward.map_or(0, |backward| backward.stack.python);
-        let principal = backward.map_or(event.thread, |backward| backward.thread);
+        let served = self.served(event.thread).map_or(0, |backward| backward.stack.python);
         let stack = StackId { python: event.python_stack, served, native: event.native_stack };
-        let call = Call { sequence: self.tally.events, time, thread: event.thread, api: event.api, stack };
-        let succeeded = event.result == 0;
-        let stream = match &event.kind {
-            Some(Kind::StreamCreate(new)) if succeeded => {
+        Call { sequence: self.tally.events, time, thread: event.thread, api: event.api, stack }
+    }
+
+    #[inline(always)]
+    fn stream_of(&mut self, event: &Event) -> StreamId {
+        match &event.kind {
+            Some(Kind::StreamCreate(new)) if event.result == 0 => {
                 self.streams.create(event.stream, new.non_blocking);
                 StreamId::default()
             }
             _ => self.streams.resolve(event.stream, event.context, event.thread),
-        };
-        self.captures.apply(&captures::Seen { event, call: &call, stream, principal, definitions: &self.definitions });
-        let effect = match &event.kind {
-            Some(kind) if succeeded => self.apply(event, kind, &call, stream),
-            None if succeeded && event.node.is_some() => {
+        }
+    }
+
+    #[inline(always)]
+    fn take_in(&mut self, event: &Event, call: Call, stream: StreamId) -> Effect {
+        if self.captures.may_change_with(event) {
+            self.follow_captures(event, call, stream);
+        }
+        match &event.kind {
+            Some(kind) if event.result == 0 => self.apply(event, kind, call, stream),
+            None if event.result == 0 && event.node.is_some() => {
                 self.place_node(event, self.captures.of_stream(stream), graphs::Content::Other);
                 Effect::None
             }
             _ => Effect::None,
-        };
-        let step = Step { event, call, stream, effect };
-        self.tally.count(&step);
-        self.threads.follow(&step);
-        step
+        }
     }
 
+    fn follow_captures(&mut self, event: &Event, call: Call, stream: StreamId) {
+        let principal = self.principal(&call);
+        self.captures.apply(&captures::Seen { event, call: &call, stream, principal, definitions: &self.definitions });
+    }
+
+    #[inline(always)]
     fn topics(&self, step: &Step) -> Topics {
         let mut topics = Topics::of(step.event);
         if !self.captures.open().is_empty() {
@@ -172,6 +196,7 @@ impl Process {
     }
 
     /// The open capture that a call works for.
+    #[inline]
     pub fn capture_of_caller(&self, call: &Call) -> Option<CaptureId> {
         if self.captures.open().is_empty() {
             return None;

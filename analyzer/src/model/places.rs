@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::graphs::{Graph, GraphId, Graphs, Port};
+use super::memory::AddressMap;
 use super::{Buffer, Call, Touch};
 
 /// How many different touches a place remembers.
@@ -70,7 +71,7 @@ impl Place {
 pub struct Places {
     all: FxHashMap<PlaceId, Place>,
     by_address: BTreeMap<(u64, PlaceId), u64>,
-    pooled: BTreeMap<u64, PlaceId>,
+    pooled: AddressMap<PlaceId>,
     made: u64,
 }
 
@@ -91,17 +92,17 @@ impl Places {
 
     /// The place in a private pool that `address` points into. Graphs go on using blocks that the allocator has freed.
     pub fn in_pool(&self, address: u64) -> Option<&Place> {
-        let (_, id) = self.pooled.range(..=address).next_back()?;
+        let id = self.pooled.at_or_below(address)?;
         self.get(*id).filter(|place| address < place.end)
     }
 
     /// Lets a new block of a private pool share the place of those that started at its address before.
     pub(super) fn adopt(&self, buffer: &Buffer) {
-        buffer.place.set(self.pooled.get(&buffer.address).copied());
+        buffer.place.set(self.pooled.get(buffer.address).copied());
     }
 
     pub(super) fn watch(&mut self, buffer: &Rc<Buffer>, graph: GraphId, revision: u32, port: usize) -> PlaceId {
-        let shared = self.pooled.get(&buffer.address).copied().filter(|_| buffer.is_pooled());
+        let shared = self.pooled.get(buffer.address).copied().filter(|_| buffer.is_pooled());
         let id = shared.or(self.of(buffer).map(|(id, _)| id)).unwrap_or_else(|| {
             self.made += 1;
             PlaceId(self.made)
@@ -110,8 +111,8 @@ impl Places {
             buffer: buffer.clone(),
             users: Vec::new(),
             visitors: Vec::new(),
-            touches: buffer.last_write.get().into_iter().collect(),
-            last_write: buffer.last_write.get(),
+            touches: buffer.last_write().into_iter().collect(),
+            last_write: buffer.last_write(),
             released: None,
             was_unmapped: false,
             unread: None,
@@ -141,8 +142,8 @@ impl Places {
     }
 
     fn leave_pool(&mut self, address: u64, id: PlaceId) {
-        if self.pooled.get(&address) == Some(&id) {
-            self.pooled.remove(&address);
+        if self.pooled.get(address) == Some(&id) {
+            self.pooled.remove(address);
         }
     }
 

@@ -4,30 +4,27 @@ use std::rc::Rc;
 
 use graphwatch_protos::trace::{self, copy::Space, event::Kind};
 
-use super::{Access, Action, Buffer, Call, Mode, Operand, Process, Work};
+use super::{Access, Action, Buffer, Call, Mode, Operand, Process};
 
 impl Process {
-    /// `None` for an event that is not work.
-    pub(super) fn resolve_work(&self, kind: &Kind, call: &Call) -> Option<Work> {
-        let mut accesses = Vec::new();
-        let mut add = |operand: Operand| {
-            let buffer = self.buffer_at(operand.address)?;
-            accesses.push(Access { operand, buffer: buffer.clone() });
-            Some(buffer)
-        };
+    /// Fills `accesses`. `None` for an event that is not work.
+    #[inline]
+    pub(super) fn resolve_work(&self, kind: &Kind, call: &Call, accesses: &mut Vec<Access>) -> Option<Action> {
         let action = match kind {
             Kind::Launch(launch) => {
                 let invocation = self.definitions.invocation(launch.arguments);
                 let bytes_at = |address| self.buffer_at(address).map(|buffer| buffer.bytes);
-                for operand in invocation.iter().flat_map(|invocation| invocation.operands(bytes_at)) {
-                    add(operand);
+                if let Some(invocation) = invocation {
+                    for operand in invocation.operands(bytes_at) {
+                        self.add_access(operand, accesses);
+                    }
                 }
                 Action::Kernel(invocation.cloned())
             }
             Kind::Copy(copy) => {
                 let (mut pageable, mut to_host) = (None, false);
                 for (operand, space) in sides(copy) {
-                    let is_pinned = add(operand).is_some_and(|buffer| buffer.is_host());
+                    let is_pinned = self.add_access(operand, accesses).is_some_and(|buffer| buffer.is_host());
                     let outside = space == Space::Host || (space == Space::Unified && !self.tally.capped);
                     let is_pageable = outside && self.memory.driver_allocation(operand.address).is_none();
                     pageable = pageable.or(is_pageable.then_some(operand));
@@ -37,23 +34,42 @@ impl Process {
             }
             Kind::Fill(fill) => {
                 let bytes = extent(fill.bytes, fill.rows, fill.pitch);
-                add(Operand { address: fill.destination, bytes, mode: Mode::Write, trusted: true });
+                self.add_access(
+                    Operand { address: fill.destination, bytes, mode: Mode::Write, trusted: true },
+                    accesses,
+                );
                 Action::Fill { value: fill.value }
             }
             Kind::HostFunction(_) => Action::HostFunction,
             _ => return None,
         };
-        let mut work = Work { call: *call, action, accesses };
-        super::kernels::refine(&mut work);
-        Some(work)
+        super::kernels::refine(call, &action, accesses);
+        Some(action)
+    }
+
+    #[inline(always)]
+    fn add_access(&self, operand: Operand, accesses: &mut Vec<Access>) -> Option<&Rc<Buffer>> {
+        let buffer = self.buffer_at(operand.address)?;
+        // Unlike `push`, this builds the access in its place.
+        accesses.extend(std::iter::once_with(|| Access { operand, buffer: buffer.clone() }));
+        Some(buffer)
     }
 
     /// The buffer that a pointer means. In a private pool that can be one which the allocator has freed.
+    #[inline(always)]
     pub fn buffer_at(&self, address: u64) -> Option<&Rc<Buffer>> {
+        if !self.memory.may_have_allocated(address) {
+            return None;
+        }
         let owner = self.memory.owner(address);
         if owner.is_some_and(|owner| !owner.is_pooled() || owner.address == address) {
             return owner;
         }
+        self.pooled_buffer_at(address, owner)
+    }
+
+    #[inline(never)]
+    fn pooled_buffer_at<'a>(&'a self, address: u64, owner: Option<&'a Rc<Buffer>>) -> Option<&'a Rc<Buffer>> {
         let kept = self.places.in_pool(address).map(|place| &place.buffer);
         kept.filter(|kept| owner.is_none() || kept.address == address).or(owner)
     }

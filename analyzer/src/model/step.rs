@@ -40,21 +40,23 @@ impl Topics {
     /// Launches, copies, memsets and host functions, eager or not.
     pub const WORK: Self = Self(1);
     /// A caching allocator's blocks.
-    pub const BLOCKS: Self = Self(1 << 1);
+    pub const BLOCKS: Self = Self::BLOCK_ALLOCS.and(Self::BLOCK_FREES);
+    pub const BLOCK_ALLOCS: Self = Self(1 << 1);
+    pub const BLOCK_FREES: Self = Self(1 << 2);
     /// The driver's allocations, frees, maps and unmaps.
-    pub const DRIVER_MEMORY: Self = Self(1 << 2);
-    pub const REPLAYS: Self = Self(1 << 3);
+    pub const DRIVER_MEMORY: Self = Self(1 << 3);
+    pub const REPLAYS: Self = Self(1 << 4);
     /// Event records and waits, and host syncs.
-    pub const ORDERING: Self = Self(1 << 4);
-    pub const GPU_TIME: Self = Self(1 << 5);
+    pub const ORDERING: Self = Self(1 << 5);
+    pub const GPU_TIME: Self = Self(1 << 6);
     /// Every other kind of event. None of them is frequent.
-    pub const RARE: Self = Self(1 << 6);
+    pub const RARE: Self = Self(1 << 7);
     /// Any call that failed.
-    pub const FAILURES: Self = Self(1 << 7);
+    pub const FAILURES: Self = Self(1 << 8);
     /// Any event while a capture is open, its beginning and end included.
-    pub const DURING_CAPTURE: Self = Self(1 << 8);
+    pub const DURING_CAPTURE: Self = Self(1 << 9);
     /// Eager work on memory that a live graph points to.
-    pub const GRAPH_MEMORY: Self = Self(1 << 9);
+    pub const GRAPH_MEMORY: Self = Self(1 << 10);
     /// For a rule that reads the model only when the trace has ended.
     pub const NONE: Self = Self(0);
     pub const ALL: Self = Self(u16::MAX);
@@ -67,10 +69,17 @@ impl Topics {
         self.0 & other.0 != 0
     }
 
+    /// A small number that differs between sets of topics.
+    pub fn index(self) -> usize {
+        self.0.into()
+    }
+
+    #[inline]
     pub(super) fn of(event: &Event) -> Self {
         let topic = match event.kind {
             Some(Kind::Launch(_) | Kind::Copy(_) | Kind::Fill(_) | Kind::HostFunction(_)) => Self::WORK,
-            Some(Kind::BlockAlloc(_) | Kind::BlockFree(_)) => Self::BLOCKS,
+            Some(Kind::BlockAlloc(_)) => Self::BLOCK_ALLOCS,
+            Some(Kind::BlockFree(_)) => Self::BLOCK_FREES,
             Some(Kind::Alloc(_) | Kind::Free(_) | Kind::Map(_) | Kind::Unmap(_)) => Self::DRIVER_MEMORY,
             Some(Kind::BackingCreate(_) | Kind::BackingRelease(_)) => Self::DRIVER_MEMORY,
             Some(Kind::GraphLaunch(_)) => Self::REPLAYS,

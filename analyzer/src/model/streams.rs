@@ -17,6 +17,8 @@ pub struct StreamId {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+// As wide as the rest of a `StreamId`: the CPU stalls on copying a word of which one byte has just been written.
+#[repr(u32)]
 pub enum StreamKind {
     Legacy,
     PerThread,
@@ -71,6 +73,8 @@ impl Clock {
 struct Lane {
     clock: Clock,
     context: u32,
+    /// Its context's position in `Streams::implicit`.
+    implicit: usize,
 }
 
 /// What ties a context's legacy stream to its blocking streams.
@@ -87,11 +91,14 @@ type Key = (u64, u32, u32);
 #[derive(Default)]
 pub struct Streams {
     live: FxHashMap<Key, StreamId>,
+    /// The entry of `live` that was used last.
+    latest: Option<(Key, StreamId)>,
     created: FxHashMap<u64, StreamKind>,
     lanes: Vec<Lane>,
     spare_lanes: Vec<u32>,
     numbered: u32,
-    implicit: FxHashMap<u32, Implicit>,
+    implicit: Vec<Implicit>,
+    implicit_by_context: FxHashMap<u32, usize>,
     events: FxHashMap<u64, Clock>,
     host: Clock,
 }
@@ -103,12 +110,14 @@ impl Streams {
     }
 
     pub(super) fn destroy(&mut self, handle: u64) {
+        self.latest = None;
         self.created.remove(&handle);
         if let Some(stream) = self.live.remove(&(handle, 0, 0)) {
             self.spare_lanes.push(stream.lane);
         }
     }
 
+    #[inline]
     pub(super) fn resolve(&mut self, handle: u64, context: u32, thread: u32) -> StreamId {
         let key = match handle {
             0 => return StreamId::default(),
@@ -116,10 +125,17 @@ impl Streams {
             PER_THREAD_STREAM => (handle, context, thread),
             _ => (handle, 0, 0),
         };
-        match self.live.get(&key) {
-            Some(&stream) => stream,
-            None => self.open(key, context),
+        match self.latest {
+            Some((latest, stream)) if latest == key => stream,
+            _ => self.switch_to(key, context),
         }
+    }
+
+    #[inline(never)]
+    fn switch_to(&mut self, key: Key, context: u32) -> StreamId {
+        let stream = self.live.get(&key).copied().unwrap_or_else(|| self.open(key, context));
+        self.latest = Some((key, stream));
+        stream
     }
 
     fn open(&mut self, key: Key, context: u32) -> StreamId {
@@ -133,9 +149,14 @@ impl Streams {
             self.lanes.push(Lane::default());
             self.lanes.len() as u32 - 1
         });
-        self.lanes[lane as usize].context = context;
+        let implicit = *self.implicit_by_context.entry(context).or_insert_with(|| {
+            self.implicit.push(Implicit::default());
+            self.implicit.len() - 1
+        });
+        let own = &mut self.lanes[lane as usize];
+        (own.context, own.implicit) = (context, implicit);
         if kind == StreamKind::Legacy {
-            self.implicit.entry(context).or_default().legacy = Some(lane);
+            self.implicit[implicit].legacy = Some(lane);
         }
         self.numbered += 1;
         let stream = StreamId { number: self.numbered, lane, kind };
@@ -144,6 +165,7 @@ impl Streams {
     }
 
     /// Puts one more piece of work on `stream`.
+    #[inline]
     pub(super) fn advance(&mut self, stream: StreamId) -> Moment {
         let Some(lane) = self.lanes.get_mut(stream.lane as usize) else { return Moment::default() };
         let tick = lane.clock.tick_of(stream.lane);
@@ -157,7 +179,7 @@ impl Streams {
 
     fn order_implicitly(&mut self, stream: StreamId) {
         let lane = stream.lane as usize;
-        let implicit = self.implicit.entry(self.lanes[lane].context).or_default();
+        let implicit = &mut self.implicit[self.lanes[lane].implicit];
         if stream.kind == StreamKind::Legacy {
             if let Some(blocking) = implicit.blocking.take() {
                 self.lanes[lane].clock.join(&blocking);

@@ -46,6 +46,7 @@ impl Tally {
         self.last_loss.is_none()
     }
 
+    #[inline(always)]
     pub(super) fn count(&mut self, step: &Step) {
         let Step { event, call, effect, .. } = step;
         if self.first_time == 0 || call.time < self.first_time {
@@ -56,21 +57,28 @@ impl Tally {
             Some(Kind::Launch(_)) if matches!(effect, Effect::Ran(..) | Effect::Captured(..)) => self.launches += 1,
             Some(Kind::GraphLaunch(_)) if event.result == 0 => self.replays += 1,
             Some(Kind::BlockAlloc(_)) => self.blocks += 1,
-            Some(Kind::Lost(lost)) => {
-                self.dropped_events = self.dropped_events.saturating_add(lost.events);
-                self.last_loss = Some(call.sequence);
-            }
-            Some(Kind::Capability(capability)) => {
-                drop(self.capabilities.insert(capability.name.clone(), capability.clone()))
-            }
-            Some(Kind::ProcessEnd(end)) => {
-                self.end = Some(end.cause());
-                self.thread_in_exec = (end.cause() == Cause::Exec).then_some(call.thread);
-            }
+            Some(kind @ (Kind::Lost(_) | Kind::Capability(_) | Kind::ProcessEnd(_))) => self.note(kind, call),
             _ => {}
         }
         if call.api != 0 && self.thread_in_exec == Some(call.thread) {
             (self.end, self.thread_in_exec) = (None, None);
+        }
+    }
+
+    /// What the recorder says of the process and of itself.
+    #[cold]
+    fn note(&mut self, kind: &Kind, call: &Call) {
+        match kind {
+            Kind::Lost(lost) => {
+                self.dropped_events = self.dropped_events.saturating_add(lost.events);
+                self.last_loss = Some(call.sequence);
+            }
+            Kind::Capability(capability) => drop(self.capabilities.insert(capability.name.clone(), capability.clone())),
+            Kind::ProcessEnd(end) => {
+                self.end = Some(end.cause());
+                self.thread_in_exec = (end.cause() == Cause::Exec).then_some(call.thread);
+            }
+            _ => {}
         }
     }
 }

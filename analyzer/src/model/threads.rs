@@ -66,6 +66,7 @@ impl Threads {
         threads
     }
 
+    #[inline(always)]
     pub(super) fn follow(&mut self, Step { event, call, effect, .. }: &Step) {
         if let Some(Kind::CallInProgress(entered)) = &event.kind {
             let thread = self.entry(call.thread);
@@ -92,11 +93,17 @@ impl Threads {
         }
     }
 
+    #[inline]
     fn entry(&mut self, id: u32) -> &mut Thread {
         if self.all.len() > MOST_THREADS {
-            let quiet: Vec<_> = self.by_recency().iter().skip(MOST_THREADS / 2).map(|thread| thread.id).collect();
-            self.all.retain(|id, _| !quiet.contains(id));
+            self.forget_the_quiet();
         }
         self.all.entry(id).or_insert_with(|| Thread { id, ..Thread::default() })
+    }
+
+    #[cold]
+    fn forget_the_quiet(&mut self) {
+        let quiet: Vec<_> = self.by_recency().iter().skip(MOST_THREADS / 2).map(|thread| thread.id).collect();
+        self.all.retain(|id, _| !quiet.contains(id));
     }
 }

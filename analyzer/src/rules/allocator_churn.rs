@@ -44,7 +44,7 @@ for batch in loader:
 - `cudaMallocAsync` is pooled, and counts only when the pool is trimmed.
 "#,
     thresholds: &[ROUNDS, SHARE],
-    topics: Topics::DRIVER_MEMORY.and(Topics::BLOCKS).and(Topics::RARE),
+    topics: Topics::DRIVER_MEMORY.and(Topics::BLOCK_ALLOCS).and(Topics::RARE),
     start: |thresholds| {
         let (least_rounds, least_percent) = (thresholds.get(&ROUNDS), thresholds.get(&SHARE));
         Box::new(AllocatorChurn { trips: RoundTrips::default(), least_rounds, least_percent })

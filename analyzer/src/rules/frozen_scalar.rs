@@ -91,10 +91,7 @@ impl FrozenScalar {
         let Some((site, invocation, value)) = scalars_of(process, work) else { return };
         let last = (work.call, invocation.clone());
         match self.histories.get_mut(&site) {
-            Some(history)
-                if history.last.0.stack == work.call.stack
-                    && history.last.1.arguments.grid == invocation.arguments.grid =>
-            {
+            Some(history) if history.last.0.stack == work.call.stack && history.last.1.grid == invocation.grid => {
                 history.repeats = history.repeats || history.values.contains(&value);
                 if !history.repeats && history.values.len() < MOST_VALUES {
                     history.values.push(value);
@@ -146,7 +143,7 @@ fn scalars_of<'a>(process: &Process, work: &'a Work) -> Option<(Site, &'a Rc<Inv
 
 fn describe(process: &Process, graph: &Graph, work: &Work, history: &History) -> Option<Finding> {
     let (call, last) = &history.last;
-    let captured = work.action.invocation().filter(|captured| captured.arguments.grid == last.arguments.grid)?;
+    let captured = work.action.invocation().filter(|captured| captured.grid == last.grid)?;
     let mut values = history.before_last.as_ref()?.scalars().zip(last.scalars()).zip(captured.scalars());
     let ((first, second), frozen) = values.find(|((first, second), _)| first != second)?;
     let kernel = work.action.name(&process.definitions);

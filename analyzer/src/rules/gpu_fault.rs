@@ -134,7 +134,9 @@ impl GpuFault {
     fn follow_launch(&mut self, process: &Process, work: &Work, moment: Moment) {
         let Some(invocation) = work.action.invocation() else { return };
         let launch = || Launch { call: work.call, moment, action: work.action.clone() };
-        self.launches.truncate(MOST_LAUNCHES - 1);
+        if self.launches.len() == MOST_LAUNCHES {
+            self.launches.pop_back();
+        }
         self.launches.push_front(launch());
         let Some((low, high)) = self.freed_span else { return };
         let is_resolved = |address| work.accesses.iter().any(|access| access.operand.address == address);

@@ -76,6 +76,7 @@ struct Costs {
 }
 
 impl Costs {
+    #[inline(always)]
     fn observe(&mut self, process: &Process, step: &Step, topics: Topics) {
         let Process { memory, definitions, .. } = process;
         if step.call.api != 0 && !step.event.continued && !process.in_snapshot {
@@ -89,6 +90,13 @@ impl Costs {
             let parts = || memory.driver_allocations().map(part).chain(mapped());
             self.reserved.follow(memory.reserved_bytes(), definitions, parts);
         }
+        if !topics.meets(Topics::BLOCKS.and(Topics::WORK)) {
+            self.follow_graphs(process, step);
+        }
+    }
+
+    #[inline(never)]
+    fn follow_graphs(&mut self, process: &Process, step: &Step) {
         match (&step.effect, &step.event.kind) {
             (&Effect::Instantiated(id), _) => {
                 let costs = process.graphs.get(id).map(|graph| (id, GraphCosts::new(graph, step.event.duration)));
@@ -103,6 +111,7 @@ impl Costs {
         }
     }
 
+    #[inline(never)]
     fn add_gpu_time(&mut self, Timed { work, launch, graph, node }: Timed) {
         self.gpu_work.entry(work.kind()).or_default().add(work.duration);
         self.work_without_launch += u64::from(launch.is_none());
@@ -123,6 +132,7 @@ pub struct Summary {
 }
 
 impl Observer for Summary {
+    #[inline(always)]
     fn observe(&mut self, index: usize, process: &Process, step: &Step, topics: Topics) {
         if self.processes.len() <= index {
             self.processes.resize_with(index + 1, Default::default);

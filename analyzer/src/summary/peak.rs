@@ -25,7 +25,7 @@ pub struct Peak {
 
 impl Peak {
     /// `parts` make up the `bytes` now in use: the call that took each, and its size.
-    #[inline]
+    #[inline(always)]
     pub fn follow<I>(&mut self, bytes: u64, definitions: &Definitions, parts: impl FnOnce() -> I)
     where
         I: Iterator<Item = (Call, u64)>,
@@ -38,6 +38,7 @@ impl Peak {
     }
 }
 
+#[cold]
 fn largest_holders(parts: impl Iterator<Item = (Call, u64)>, definitions: &Definitions) -> Vec<Holder> {
     let mut by_line = FxHashMap::default();
     for (call, bytes) in parts.filter(|&(_, bytes)| bytes > 0) {

@@ -99,6 +99,14 @@ impl Captures {
         self.log.during(call, duration)
     }
 
+    /// Whether [`apply`](Self::apply) has anything to do.
+    #[inline]
+    pub(super) fn may_change_with(&self, event: &Event) -> bool {
+        !self.open.is_empty()
+            || event.result != 0
+            || matches!(event.kind, Some(Kind::CaptureBegin(_) | Kind::CaptureModeExchange(_) | Kind::DriverLog(_)))
+    }
+
     /// Follows one event, failed or not, before the rules see it.
     pub(super) fn apply(&mut self, seen: &Seen) {
         let Seen { event, call, .. } = *seen;
@@ -165,13 +173,11 @@ impl Captures {
         }
     }
 
-    /// Closes what the event ended, after the rules have seen it.
-    pub(super) fn settle(&mut self, event: &Event, call: &Call, stream: StreamId) {
-        if let Some(Kind::CaptureEnd(_)) = event.kind {
-            for capture in self.open.extract_if(.., |capture| capture.branches.origin() == stream) {
-                if event.result != 0 && capture.is_broken() {
-                    self.broken.add(capture.breakage, call.time.saturating_add(event.duration));
-                }
+    /// Closes what a `cuStreamEndCapture` ended, after the rules have seen it.
+    pub(super) fn close(&mut self, event: &Event, call: &Call, stream: StreamId) {
+        for capture in self.open.extract_if(.., |capture| capture.branches.origin() == stream) {
+            if event.result != 0 && capture.is_broken() {
+                self.broken.add(capture.breakage, call.time.saturating_add(event.duration));
             }
         }
     }

@@ -95,28 +95,40 @@ pub fn cat(_: &Kernel, arguments: &Arguments, pointers: &mut Vec<Pointer>) -> bo
 /// The elements that one block of a multi-tensor kernel works on.
 pub const CHUNK_ELEMENTS: u64 = 65536;
 
-/// The number of tensor lists in a multi-tensor kernel's metadata, and the room in each.
-pub fn tensor_lists(name: &str) -> Option<(usize, usize)> {
-    let (before, after) = name.split_once("MetadataI")?;
-    let lists: usize = after.split_once("Li")?.1.get(..1)?.parse().ok()?;
-    let room = if before.ends_with("ScalarList") { [96, 64, 48, 36, 30] } else { [110, 64, 48, 36, 30] };
-    Some((lists, *room.get(lists.checked_sub(1)?)?))
+/// The lists of tensors in a multi-tensor kernel's metadata.
+#[derive(Debug)]
+pub struct TensorLists {
+    /// One for each list.
+    pub modes: Vec<Mode>,
+    /// How many tensors a list can hold.
+    pub room: usize,
+}
+
+impl TensorLists {
+    pub fn of(name: &str) -> Option<Self> {
+        let (before, after) = name.split_once("MetadataI")?;
+        let lists: usize = after.split_once("Li")?.1.get(..1)?.parse().ok()?;
+        let room = if before.ends_with("ScalarList") { [96, 64, 48, 36, 30] } else { [110, 64, 48, 36, 30] };
+        let room = *room.get(lists.checked_sub(1)?)?;
+        Some(Self { modes: (0..lists).map(|list| list_mode(name, list, lists)).collect(), room })
+    }
 }
 
 /// `(metadata, functor, ...)`. The metadata begins with `addresses[lists][room]`, of which an unknown number of columns is
 /// in use. They are put in column order and left doubtful; `Invocation::columns` settles how many to believe.
 pub fn multi_tensor(kernel: &Kernel, arguments: &Arguments, pointers: &mut Vec<Pointer>) -> bool {
-    let (Some((lists, room)), Some(&blocks)) = (tensor_lists(&kernel.text), arguments.grid.first()) else {
+    let (Some(TensorLists { modes, room }), Some(&blocks)) = (&kernel.hints.tensor_lists, arguments.grid.first())
+    else {
         return false;
     };
-    let in_lists = |pointer: &Pointer| pointer.parameter == 0 && pointer.offset / 8 < lists * room;
+    let in_lists = |pointer: &Pointer| pointer.parameter == 0 && pointer.offset / 8 < modes.len() * room;
     // Every tensor takes at least one block.
     pointers
         .retain(|pointer| pointer.parameter > 0 || (in_lists(pointer) && pointer.offset / 8 % room < blocks as usize));
-    pointers.sort_by_key(|pointer| (!in_lists(pointer), pointer.offset / 8 % room));
+    pointers.sort_by_cached_key(|pointer| (!in_lists(pointer), pointer.offset / 8 % room));
     for pointer in pointers.iter_mut() {
         if in_lists(pointer) {
-            pointer.operand.mode = list_mode(&kernel.text, pointer.offset / 8 / room, lists);
+            pointer.operand.mode = modes[pointer.offset / 8 / room];
         } else if pointer.parameter > 1 && arguments.parameters[pointer.parameter].size == 8 {
             pointer.trust(Mode::Unknown);
         }

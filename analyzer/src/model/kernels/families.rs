@@ -101,11 +101,11 @@ pub fn by_signature(kernel: &Kernel, arguments: &Arguments, pointers: &mut Vec<P
     true
 }
 
-/// A ufunc, which is named like `cupy_add__float32_float32_float32`, takes its inputs and then its output.
+/// A ufunc takes its inputs and then its output.
 fn cupy(kernel: &Kernel, arguments: &Arguments, pointers: &mut Vec<Pointer>) -> bool {
     pointers.retain(|pointer| pointer.offset == 0);
     let last = pointers.len().saturating_sub(1);
-    let is_ufunc = kernel.text.contains("__") && !arguments.layout_unknown;
+    let is_ufunc = kernel.hints.is_ufunc && !arguments.layout_unknown;
     for (position, pointer) in pointers.iter_mut().enumerate() {
         pointer.trust(match position == last {
             _ if !is_ufunc => Mode::Unknown,

@@ -12,11 +12,11 @@ use crate::model::Mode;
 /// Matrix products and convolutions: `A, B, D`.
 pub fn product(kernel: &Kernel, arguments: &Arguments, pointers: &mut Vec<Pointer>) -> bool {
     // The batched forms point to arrays of pointers.
-    if arguments.parameters.len() != 1 || pointers.len() < 3 || kernel.mentions(&["TensorBatched"]) {
+    if arguments.parameters.len() != 1 || pointers.len() < 3 || kernel.hints.is_batched {
         return false;
     }
     let main = [pointers[0], pointers[1], pointers[2]];
-    let bias_offset = if kernel.mentions(&["gemmSN"]) { 136 } else { main[2].offset + 8 };
+    let bias_offset = if kernel.hints.is_small_gemm { 136 } else { main[2].offset + 8 };
     pointers
         .retain(|pointer| pointer.offset <= main[2].offset || main.iter().all(|main| main.operand != pointer.operand));
     for (position, pointer) in pointers.iter_mut().enumerate() {
@@ -26,7 +26,7 @@ pub fn product(kernel: &Kernel, arguments: &Arguments, pointers: &mut Vec<Pointe
             _ => pointer.operand.mode = Mode::Read,
         }
     }
-    if kernel.mentions(&["xmma"]) {
+    if kernel.hints.is_xmma {
         const WORKSPACE: std::ops::Range<usize> = 328..408;
         pointers[3..].iter_mut().for_each(|pointer| pointer.is_workspace = WORKSPACE.contains(&pointer.offset));
     }

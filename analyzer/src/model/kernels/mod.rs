@@ -5,6 +5,7 @@
 
 mod aten;
 mod families;
+mod hints;
 mod libraries;
 mod pointers;
 mod scalars;
@@ -14,19 +15,21 @@ use std::hash::BuildHasher;
 use std::rc::Rc;
 
 use graphwatch_protos::trace::Arguments;
+use smallvec::SmallVec;
 
 use self::families::Family;
+use self::hints::Hints;
 use self::pointers::Pointer;
 pub use self::scalars::Scalar;
 use self::signature::ParameterType;
-use super::{Access, Definitions, Mode, Operand, Work};
+use super::{Access, Action, Call, Definitions, Mode, Operand};
 
 /// What a kernel's name tells.
 #[derive(Debug)]
 pub struct Kernel {
     /// A text: its name as the driver gives it.
     pub name: u32,
-    text: String,
+    hints: Hints,
     family: &'static Family,
     types: Vec<ParameterType>,
     pub(super) fills_integers: bool,
@@ -37,7 +40,7 @@ impl Kernel {
     pub(super) fn new(name: u32, text: &str) -> Self {
         Self {
             name,
-            text: text.to_owned(),
+            hints: Hints::of(text),
             family: families::of(text),
             types: signature::parameter_types(text),
             exponentiates: text.contains("15exp_kernel_cuda"),
@@ -48,10 +51,6 @@ impl Kernel {
     /// The part of its name that means something to a user.
     pub fn short_name(&self, definitions: &Definitions) -> String {
         signature::short_name(definitions.text(self.name)).into()
-    }
-
-    fn mentions(&self, words: &[&str]) -> bool {
-        words.iter().any(|word| self.text.contains(word))
     }
 }
 
@@ -70,40 +69,49 @@ pub enum Pairing {
     Unusual,
 }
 
+/// A grid's or a block's. There are three, unless the trace is senseless.
+pub type Dimensions = SmallVec<[u32; 3]>;
+
+fn dimensions(sizes: &[u32]) -> Dimensions {
+    sizes.try_into().map_or_else(|_| sizes.into(), Dimensions::from_buf)
+}
+
 /// A kernel with its arguments.
 #[derive(Debug)]
 pub struct Invocation {
     pub kernel: Rc<Kernel>,
-    pub arguments: Arguments,
+    pub grid: Dimensions,
+    pub block: Dimensions,
     pub pairing: Pairing,
     pub writes_zeros: bool,
     /// `None` when it has no scalars.
     pub scalar_hash: Option<u64>,
     pub(super) workspace: Option<u64>,
-    scalars: Vec<Scalar>,
-    operands: Vec<Operand>,
+    scalars: SmallVec<[Scalar; 2]>,
+    operands: Box<[Operand]>,
     /// For a multi-tensor kernel: how many operands, from the first, make up each whole column of its lists.
     columns: Option<(usize, usize)>,
 }
 
 impl Invocation {
-    pub(super) fn new(kernel: Rc<Kernel>, arguments: Arguments) -> Self {
-        let mut pointers = pointers::find(&arguments.parameters);
-        if !(kernel.family.layout)(&kernel, &arguments, &mut pointers) {
-            families::by_signature(&kernel, &arguments, &mut pointers);
+    /// `pointers` is only space to work in.
+    pub(super) fn new(kernel: Rc<Kernel>, arguments: &Arguments, pointers: &mut Vec<Pointer>) -> Self {
+        pointers::find(&arguments.parameters, pointers);
+        if !(kernel.family.layout)(&kernel, arguments, pointers) {
+            families::by_signature(&kernel, arguments, pointers);
         }
-        let scalars = scalars::find(&kernel, &arguments);
+        let scalars = scalars::find(&kernel, arguments);
         Self {
-            pairing: pairing(&kernel, &arguments, &pointers, &scalars),
-            writes_zeros: matches!(scalars[..], [Scalar::Narrow(0) | Scalar::Wide(0)])
-                && kernel.mentions(&["FillFunctor"]),
+            grid: dimensions(&arguments.grid),
+            block: dimensions(&arguments.block),
+            pairing: pairing(&kernel, arguments, pointers, &scalars),
+            writes_zeros: kernel.hints.fills && matches!(scalars[..], [Scalar::Narrow(0) | Scalar::Wide(0)]),
             scalar_hash: (!scalars.is_empty()).then(|| rustc_hash::FxBuildHasher.hash_one(&scalars)),
             workspace: pointers.iter().find(|pointer| pointer.is_workspace).map(|pointer| pointer.operand.address),
-            columns: whole_columns(&kernel, &pointers),
+            columns: whole_columns(&kernel, pointers),
             operands: pointers.iter().map(|pointer| pointer.operand).collect(),
             scalars,
             kernel,
-            arguments,
         }
     }
 
@@ -124,8 +132,8 @@ impl Invocation {
     /// Each block of a multi-tensor kernel works on one chunk of one tensor. A tensor has no more chunks than its
     /// allocation has room for, so a column is in use if the ones before it cannot account for the grid.
     fn columns_in_use(&self, lists: usize, columns: usize, bytes_at: impl Fn(u64) -> Option<u64>) -> usize {
-        let mut blocks_left = self.arguments.grid.first().map_or(0, |&blocks| u64::from(blocks));
-        let element_bytes = if self.kernel.mentions(&["FunctorIf", "FunctorId"]) { 4 } else { 1 };
+        let mut blocks_left = self.grid.first().map_or(0, |&blocks| u64::from(blocks));
+        let element_bytes = self.kernel.hints.element_bytes;
         let in_use = self.operands.chunks(lists).take(columns).take_while(|column| {
             let Some(bytes) = bytes_at(column[0].address).filter(|_| blocks_left > 0) else { return false };
             blocks_left = blocks_left.saturating_sub((bytes / element_bytes).div_ceil(aten::CHUNK_ELEMENTS));
@@ -136,7 +144,8 @@ impl Invocation {
 }
 
 fn whole_columns(kernel: &Kernel, pointers: &[Pointer]) -> Option<(usize, usize)> {
-    let (lists, room) = aten::tensor_lists(&kernel.text).filter(|_| kernel.mentions(&["multi_tensor_apply_kernel"]))?;
+    let tensor_lists = kernel.hints.tensor_lists.as_ref().filter(|_| kernel.hints.is_multi_tensor)?;
+    let (lists, room) = (tensor_lists.modes.len(), tensor_lists.room);
     let is_whole = |(column, pointers): &(usize, &[Pointer])| {
         pointers
             .iter()
@@ -147,59 +156,44 @@ fn whole_columns(kernel: &Kernel, pointers: &[Pointer]) -> Option<(usize, usize)
 }
 
 fn pairing(kernel: &Kernel, arguments: &Arguments, pointers: &[Pointer], scalars: &[Scalar]) -> Pairing {
-    let inputs: Vec<_> =
-        pointers.iter().filter(|pointer| pointer.operand.trusted && pointer.operand.mode == Mode::Read).collect();
+    let Kernel { hints, family, .. } = kernel;
+    let mut inputs = pointers.iter().filter(|pointer| pointer.operand.trusted && pointer.operand.mode == Mode::Read);
     // Equal addresses mean equal operands only where the strides are equal too.
-    let (is_contiguous, is_cupy) =
-        (kernel.family.scalars == families::Scalars::InFunctor, kernel.text.starts_with("cupy_"));
-    let same_operands = matches!(inputs[..], [first, second] if first.operand == second.operand
-        && (is_contiguous || (is_cupy && arguments.parameters[first.parameter] == arguments.parameters[second.parameter])));
-    let subtracts = kernel.mentions(&["CUDAFunctor_add"]) && scalars.iter().any(|scalar| scalar.is_minus_one());
-    let cancelling = [
-        "DivFunctor",
-        "mse_kernel",
-        "smooth_l1_kernel",
-        "huber_kernel",
-        "lerp_scalar_kernel",
-        "cupy_subtract",
-        "cupy_true_divide",
-    ];
-    if same_operands && (subtracts || kernel.mentions(&cancelling)) {
-        Pairing::Cancels
-    } else if kernel.mentions(&["CompareEqFunctor", "cupy_equal", "cupy_not_equal"]) {
-        Pairing::Tests
-    } else if kernel.mentions(&["CatArrayBatchedCopy"]) {
-        Pairing::Joins
-    } else if same_operands && !kernel.mentions(&["MulFunctor", "cupy_multiply"]) {
-        Pairing::Unusual
-    } else {
-        Pairing::Natural
+    let is_contiguous = family.scalars == families::Scalars::InFunctor;
+    let same_operands = matches!([inputs.next(), inputs.next(), inputs.next()], [Some(first), Some(second), None]
+        if first.operand == second.operand
+            && (is_contiguous
+                || (hints.is_cupy && arguments.parameters[first.parameter] == arguments.parameters[second.parameter])));
+    match same_operands {
+        true if hints.adds && scalars.iter().any(|scalar| scalar.is_minus_one()) => Pairing::Cancels,
+        true => hints.same_operands,
+        false => hints.shared_buffer,
     }
 }
 
 /// Sharpens the grades with what the allocations tell.
-pub(super) fn refine(work: &mut Work) {
-    if let Some(workspace) = work.action.invocation().and_then(|invocation| invocation.workspace) {
+pub(super) fn refine(call: &Call, action: &Action, accesses: &mut Vec<Access>) {
+    if let Some(workspace) = action.invocation().and_then(|invocation| invocation.workspace) {
         let scratch =
-            work.accesses.iter().filter(|access| access.operand.address == workspace && access.buffer.is_one_value());
+            accesses.iter().filter(|access| access.operand.address == workspace && access.buffer.is_one_value());
         scratch.for_each(|access| access.buffer.internal.set(true));
-        work.accesses.retain(|access| access.operand.trusted || !access.buffer.is_internal());
+        accesses.retain(|access| access.operand.trusted || !access.buffer.is_internal());
     }
-    for position in 0..work.accesses.len() {
-        let Access { operand, buffer } = &work.accesses[position];
+    for position in 0..accesses.len() {
+        let Access { operand, buffer } = &accesses[position];
         if buffer.touched.get() || buffer.is_foreign() || operand.mode == Mode::Read {
             continue;
         }
         // The first to be given a fresh allocation must be its writer, and has nothing there to read. Even a doubtful
         // pointer is no leftover if it is to the start of a buffer that the same call has only just allocated.
-        let made_for_it = work.call.stack.python != 0 && buffer.allocated.stack.python == work.call.stack.python;
+        let made_for_it = call.stack.python != 0 && buffer.allocated.stack.python == call.stack.python;
         if operand.trusted || (made_for_it && operand.address == buffer.address) {
             buffer.touched.set(true);
             let address = operand.address;
-            for same in work.accesses.iter_mut().filter(|access| access.operand.address == address) {
+            for same in accesses.iter_mut().filter(|access| access.operand.address == address) {
                 (same.operand.trusted, same.operand.mode) = (true, Mode::Write);
             }
         }
     }
-    work.trusted().for_each(|access| access.buffer.touched.set(true));
+    accesses.iter().for_each(|access| access.buffer.touched.update(|touched| touched | access.operand.trusted));
 }

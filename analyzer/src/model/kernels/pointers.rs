@@ -25,25 +25,23 @@ impl Pointer {
     }
 }
 
-/// All of them, as yet doubtful and of unknown direction.
-pub fn find(parameters: &[Parameter]) -> Vec<Pointer> {
-    let mut pointers = Vec::new();
+/// Replaces `pointers` with all of them, as yet doubtful and of unknown direction.
+pub fn find(parameters: &[Parameter], pointers: &mut Vec<Pointer>) {
+    pointers.clear();
     for (index, parameter) in parameters.iter().enumerate() {
-        let small = parameter
-            .value
-            .as_chunks()
-            .0
-            .iter()
-            .enumerate()
-            .map(|(word, bytes)| (word * 8, u64::from_le_bytes(*bytes)));
-        let large =
-            parameter.pointer_offsets.iter().map(|&offset| offset as usize).zip(parameter.pointers.iter().copied());
-        pointers.extend(small.filter(|&(_, word)| is_address(word)).chain(large).map(|(offset, address)| Pointer {
+        let doubtful = |offset, address| Pointer {
             parameter: index,
             offset,
             operand: Operand { address, bytes: 0, mode: Mode::Unknown, trusted: false },
             is_workspace: false,
-        }));
+        };
+        for (position, &bytes) in parameter.value.as_chunks().0.iter().enumerate() {
+            let word = u64::from_le_bytes(bytes);
+            if is_address(word) {
+                pointers.push(doubtful(position * 8, word));
+            }
+        }
+        let large = parameter.pointer_offsets.iter().zip(&parameter.pointers);
+        pointers.extend(large.map(|(&offset, &address)| doubtful(offset as usize, address)));
     }
-    pointers
 }

@@ -1,6 +1,7 @@
 //! The numbers that a kernel is given by value.
 
 use graphwatch_protos::trace::Arguments;
+use smallvec::SmallVec;
 
 use super::Kernel;
 use super::families::Scalars;
@@ -36,26 +37,24 @@ impl std::fmt::Display for Scalar {
     }
 }
 
-pub fn find(kernel: &Kernel, arguments: &Arguments) -> Vec<Scalar> {
-    let mut scalars: Vec<_> = match kernel.family.scalars {
-        Scalars::None => Vec::new(),
+pub fn find(kernel: &Kernel, arguments: &Arguments) -> SmallVec<[Scalar; 2]> {
+    let is_number = |scalar: &Scalar| !matches!(*scalar, Scalar::Wide(word) if is_address(word));
+    let mut scalars = SmallVec::new();
+    match kernel.family.scalars {
+        Scalars::None => {}
         Scalars::InFunctor => {
-            arguments.parameters.get(1).and_then(|functor| last_member(kernel, &functor.value)).into_iter().collect()
+            let functor = arguments.parameters.get(1);
+            scalars.extend(functor.and_then(|functor| last_member(kernel, &functor.value)).filter(is_number));
         }
         Scalars::Plain => {
-            arguments.parameters.iter().filter_map(|parameter| Scalar::from_bytes(&parameter.value)).collect()
+            let values = arguments.parameters.iter().filter_map(|parameter| Scalar::from_bytes(&parameter.value));
+            scalars.extend(values.filter(is_number));
         }
-    };
-    scalars.retain(|scalar| !matches!(*scalar, Scalar::Wide(word) if is_address(word)));
+    }
     scalars
 }
 
 /// A functor can begin with an empty member and its padding, which holds junk, so only its end is read.
 fn last_member(kernel: &Kernel, functor: &[u8]) -> Option<Scalar> {
-    let is_wide = ["Functor", "_add"]
-        .iter()
-        .any(|name| ["Id", "Il"].iter().any(|wide| kernel.text.contains(&format!("{name}{wide}"))));
-    let width = if is_wide { 8 } else { 4 };
-    let is_named_functor = kernel.text.contains("Functor") && !kernel.text.contains("Ul");
-    Scalar::from_bytes(functor.get(functor.len().checked_sub(width)?..)?).filter(|_| is_named_functor)
+    Scalar::from_bytes(&functor[functor.len().checked_sub(kernel.hints.functor_scalar_bytes?)?..])
 }

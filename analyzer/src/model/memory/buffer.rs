@@ -1,11 +1,10 @@
 //! One life of one allocation.
 
 use std::cell::Cell;
-use std::rc::Rc;
 
 use graphwatch_protos::trace::{Allocator, MemoryKind};
 
-use crate::model::{Call, CaptureId, PlaceId, Touch};
+use crate::model::{Call, CaptureId, Moment, Operand, PlaceId, Touch};
 use crate::words;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -18,35 +17,41 @@ pub enum Source {
 
 /// Graphs keep the buffers that they point to, so a `Buffer` can outlive its allocation.
 #[derive(Debug)]
+// What every access reads comes first, to share a cache line with the reference count.
+#[repr(C)]
 pub struct Buffer {
     pub address: u64,
     pub bytes: u64,
+    pub(in crate::model) place: Cell<Option<PlaceId>>,
     pub source: Source,
+    /// In memory that is set aside for graphs: freeing it does not take it from them.
+    pub(super) pooled: Cell<bool>,
+    pub(super) subdivided: Cell<bool>,
+    pub(in crate::model) temporary: Cell<bool>,
+    /// Whether anything has been given its address yet.
+    pub(in crate::model) touched: Cell<bool>,
+    /// Whether anything outside graphs may have read it.
+    pub(in crate::model) read: Cell<bool>,
+    /// Its last certain write outside graphs filled it with zeros.
+    pub(in crate::model) zeroed: Cell<bool>,
+    /// A framework's random-number state or a library's workspace: no data of the program's.
+    pub(in crate::model) internal: Cell<bool>,
     pub context: u32,
     /// Its `sequence` identifies the buffer.
     pub allocated: Call,
     /// The capture that it was allocated for.
     pub capture: Option<CaptureId>,
-    /// In memory that is set aside for graphs: freeing it does not take it from them.
-    pub(super) pooled: Cell<bool>,
-    pub(super) subdivided: Cell<bool>,
     pub(super) freed: Cell<Option<Call>>,
-    pub(in crate::model) temporary: Cell<bool>,
-    /// Whether anything has been given its address yet.
-    pub(in crate::model) touched: Cell<bool>,
     /// The name of the kernel that last wrote it for certain outside graphs; 0 for a copy or a memset.
     pub(in crate::model) filled_by: Cell<Option<u32>>,
-    /// Whether anything outside graphs may have read it.
-    pub(in crate::model) read: Cell<bool>,
-    /// Its last certain write outside graphs filled it with zeros.
-    pub(in crate::model) zeroed: Cell<bool>,
-    pub(in crate::model) last_write: Cell<Option<Touch>>,
-    /// A framework's random-number state or a library's workspace: no data of the program's.
-    pub(in crate::model) internal: Cell<bool>,
-    pub(in crate::model) place: Cell<Option<PlaceId>>,
+    /// The parts of [`Buffer::last_write`]. Apart, each is copied straight from where it lies.
+    written: Cell<Option<Operand>>,
+    writer: Cell<Call>,
+    written_at: Cell<Moment>,
 }
 
 impl Buffer {
+    #[inline]
     pub(in crate::model) fn new(
         source: Source,
         address: u64,
@@ -54,8 +59,8 @@ impl Buffer {
         context: u32,
         allocated: Call,
         capture: Option<CaptureId>,
-    ) -> Rc<Self> {
-        Rc::new(Self {
+    ) -> Self {
+        Self {
             address,
             bytes,
             source,
@@ -70,10 +75,12 @@ impl Buffer {
             filled_by: Cell::new(None),
             read: Cell::new(false),
             zeroed: Cell::new(false),
-            last_write: Cell::new(None),
+            written: Cell::new(None),
+            writer: Cell::default(),
+            written_at: Cell::default(),
             internal: Cell::new(false),
             place: Cell::new(None),
-        })
+        }
     }
 
     pub fn id(&self) -> u64 {
@@ -112,7 +119,14 @@ impl Buffer {
 
     /// The last access outside graphs that may have written it.
     pub fn last_write(&self) -> Option<Touch> {
-        self.last_write.get()
+        self.written.get().map(|operand| Touch { operand, call: self.writer.get(), moment: self.written_at.get() })
+    }
+
+    #[inline]
+    pub(in crate::model) fn note_write(&self, operand: &Operand, call: &Call, moment: &Moment) {
+        self.written.set(Some(*operand));
+        self.writer.set(*call);
+        self.written_at.set(*moment);
     }
 
     pub fn was_read(&self) -> bool {

@@ -1,17 +1,21 @@
 //! Who owns each address: the driver's allocations, and the blocks that frameworks cut from them.
 
+mod address_map;
 mod buffer;
 mod layer;
 mod mappings;
+mod ordinary_arenas;
 
-use std::collections::BTreeMap;
+use std::ops::Range;
 use std::rc::Rc;
 
 use graphwatch_protos::trace::Allocator;
 
+pub(super) use address_map::AddressMap;
 pub use buffer::{Buffer, Source};
 use layer::Layer;
 pub use mappings::{Mapping, Mappings};
+use ordinary_arenas::OrdinaryArenas;
 
 use super::Call;
 
@@ -27,7 +31,11 @@ struct Arena {
 pub struct Memory {
     driver: Layer,
     blocks: Layer,
-    arenas: BTreeMap<u64, Arena>,
+    arenas: AddressMap<Arena>,
+    /// Forgotten whenever the driver's allocations change, or an arena turns private.
+    ordinary: OrdinaryArenas,
+    /// From the lowest address that has ever been allocated to the highest.
+    span: Range<u64>,
     pub mappings: Mappings,
     driver_device_bytes: u64,
     block_device_bytes: u64,
@@ -35,11 +43,24 @@ pub struct Memory {
 }
 
 impl Memory {
+    /// Rules out at once most of the words that only look like pointers, such as pairs of sizes.
+    #[inline]
+    pub(super) fn may_have_allocated(&self, address: u64) -> bool {
+        self.span.contains(&address)
+    }
+
     /// The innermost live allocation at `address`. Between the blocks of a caching allocator there is none.
+    #[inline(always)]
     pub fn owner(&self, address: u64) -> Option<&Rc<Buffer>> {
-        self.blocks
-            .at(address)
-            .or_else(|| self.driver.at(address).filter(|outer| !self.arenas.contains_key(&outer.address)))
+        self.blocks.at(address).or_else(|| self.undivided_at(address))
+    }
+
+    #[inline(never)]
+    fn undivided_at(&self, address: u64) -> Option<&Rc<Buffer>> {
+        if self.ordinary.contain(address) {
+            return None;
+        }
+        self.driver.at(address).filter(|outer| self.arenas.get(outer.address).is_none())
     }
 
     /// The driver's allocation or reservation at `address`.
@@ -68,7 +89,7 @@ impl Memory {
     /// Device memory in the private pools of graphs. It walks all arenas.
     pub fn private_bytes(&self) -> u64 {
         let private = self.arenas.iter().filter(|(_, arena)| arena.private);
-        private.fold(0, |sum, (&start, arena)| {
+        private.fold(0, |sum, (start, arena)| {
             let whole = self.driver.at(start).map_or(0, |buffer| buffer.device_bytes());
             sum.saturating_add(whole).saturating_add(self.mappings.mapped_bytes_in(start, arena.end))
         })
@@ -81,24 +102,27 @@ impl Memory {
 
     /// Whether `address` is in a graph's private pool.
     pub fn is_private(&self, address: u64) -> bool {
-        self.arenas.range(..=address).next_back().is_some_and(|(_, arena)| arena.private && address < arena.end)
+        self.arenas.at_or_below(address).is_some_and(|arena| arena.private && address < arena.end)
     }
 
     /// `for_graphs`: the allocator is known to have taken it from a private pool.
     pub(super) fn allocate(&mut self, buffer: Rc<Buffer>, for_graphs: bool) -> Rc<Buffer> {
         buffer.pooled.set(for_graphs);
+        let lowest = if self.span.is_empty() { buffer.address } else { self.span.start.min(buffer.address) };
+        self.span = lowest..self.span.end.max(buffer.end());
         match buffer.source {
             Source::Driver(_) => {
                 self.driver_device_bytes = self.driver_device_bytes.saturating_add(buffer.device_bytes());
                 self.driver.insert(buffer.clone());
+                self.ordinary.forget();
             }
             Source::Block(allocator) => {
                 if !self.allocators.contains(&allocator) {
                     self.allocators.push(allocator);
                 }
-                if let Some(arena) = self.arena_of(buffer.address) {
-                    arena.private |= for_graphs && buffer.capture.is_some();
-                    buffer.pooled.set(for_graphs || arena.private);
+                if for_graphs || !self.ordinary.contain(buffer.address) {
+                    let is_private = self.cut_from_arena(buffer.address, for_graphs && buffer.capture.is_some());
+                    buffer.pooled.set(for_graphs || is_private);
                 }
                 if allocator == Allocator::Cupy {
                     // Its adapter misses an explicit `free()`.
@@ -119,10 +143,19 @@ impl Memory {
         buffer
     }
 
-    fn arena_of(&mut self, address: u64) -> Option<&mut Arena> {
-        let outer = self.driver.at(address)?;
+    /// Notes a new block at `address`, and says whether its arena is private.
+    fn cut_from_arena(&mut self, address: u64, shows_it_private: bool) -> bool {
+        let Some(outer) = self.driver.at(address) else { return false };
         outer.subdivided.set(true);
-        Some(self.arenas.entry(outer.address).or_insert(Arena { end: outer.end(), private: false }))
+        let arena = self.arenas.get_or_insert(outer.address, Arena { end: outer.end(), private: false });
+        if shows_it_private && !arena.private {
+            arena.private = true;
+            self.ordinary.forget();
+        }
+        if !arena.private {
+            self.ordinary.remember(address, self.driver.reach_of(outer));
+        }
+        arena.private
     }
 
     pub(super) fn free_block(&mut self, address: u64, call: &Call) -> Option<Rc<Buffer>> {
@@ -139,13 +172,17 @@ impl Memory {
     /// Frees a driver allocation, and any blocks that were left in it.
     pub(super) fn free(&mut self, address: u64, call: &Call) -> Option<Rc<Buffer>> {
         let buffer = self.driver.remove(address)?;
+        self.ordinary.forget();
         self.driver_device_bytes = self.driver_device_bytes.saturating_sub(buffer.device_bytes());
         buffer.freed.set(Some(*call));
         for block in self.blocks.starts_in(&buffer) {
             self.free_block(block, call);
         }
-        self.arenas.remove(&address);
+        self.arenas.remove(address);
         self.mappings.forget(buffer.address, buffer.bytes);
         Some(buffer)
     }
 }
+
+#[cfg(test)]
+mod tests;

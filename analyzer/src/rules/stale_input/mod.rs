@@ -13,7 +13,7 @@ pub const INFO: RuleInfo = RuleInfo {
     summary: "the program updates a tensor that the graph does not read",
     page: PAGE,
     thresholds: &[],
-    topics: Topics::WORK.and(Topics::BLOCKS).and(Topics::DRIVER_MEMORY).and(Topics::RARE),
+    topics: Topics::WORK.and(Topics::BLOCK_FREES).and(Topics::DRIVER_MEMORY).and(Topics::RARE),
     start: |_| Box::new(StaleInput::default()),
 };
 

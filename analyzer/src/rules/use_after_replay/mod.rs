@@ -19,7 +19,7 @@ pub const INFO: RuleInfo = RuleInfo {
     summary: "an output is read as if it were still an earlier replay's",
     page: PAGE,
     thresholds: &[],
-    topics: Topics::WORK.and(Topics::BLOCKS).and(Topics::RARE),
+    topics: Topics::WORK.and(Topics::BLOCK_FREES).and(Topics::RARE),
     start: |_| Box::new(UseAfterReplay::default()),
 };
 
