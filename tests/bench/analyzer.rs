@@ -1,12 +1,14 @@
 //! The analyzer's speed and memory with all rules on: `cargo bench -p graphwatch-tests --bench analyzer [-- TRACE...]`.
 //!
-//! With no traces given it makes its own, which take about 1 GB of temporary space. Times are CPU times.
+//! With no traces given it makes its own, which take about 1 GB of temporary space. Times are CPU times: the median
+//! of several runs, and in brackets the fastest.
 
 use std::collections::HashSet;
 use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
 
 use graphwatch_protos::frame::{Origin, Packer};
 use graphwatch_protos::trace::{self, Chunk, Definitions, Event, event::Kind};
@@ -15,6 +17,9 @@ use prost::Message;
 use serde_json::Value;
 
 const CHUNK_EVENTS: usize = 4000;
+/// A shared host can run at half its speed for seconds on end.
+const LEAST_TIME: Duration = Duration::from_secs(20);
+const LEAST_RUNS: usize = 3;
 
 struct TraceFile {
     file: BufWriter<File>,
@@ -120,13 +125,14 @@ fn serving(path: &Path, nodes: u64, replays: usize) {
     }
 }
 
-/// Runs the command from a small process of its own, since a child's peak memory starts at its parent's.
-const METER: &str = "import resource, subprocess, sys
-subprocess.run(sys.argv[1:])
-used = resource.getrusage(resource.RUSAGE_CHILDREN)
+/// Runs the command from a small process of its own, since a child's peak memory starts at its parent's. It asks
+/// about that child alone: the total for all children includes those of a wrapper script that started Python.
+const METER: &str = "import os, sys
+_, _, used = os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)
 print([used.ru_utime + used.ru_stime, used.ru_maxrss / 1024])";
 
-fn measure(label: &str, trace: &Path) {
+/// Events, seconds and MiB.
+fn analyze_once(trace: &Path) -> [f64; 3] {
     let mut command = Command::new("python3");
     command
         .args(["-c", METER])
@@ -137,11 +143,20 @@ fn measure(label: &str, trace: &Path) {
     let output = command.stderr(Stdio::inherit()).output().unwrap();
     let values: Vec<Value> =
         serde_json::Deserializer::from_slice(&output.stdout).into_iter().map(Result::unwrap).collect();
-    let [report, used] = values.as_slice() else { panic!("no report for {label}") };
-    let [events, seconds, memory] =
-        [&report["summary"]["events"], &used[0], &used[1]].map(|value| value.as_f64().unwrap());
+    let [report, used] = values.as_slice() else { panic!("no report for {}", trace.display()) };
+    [&report["summary"]["events"], &used[0], &used[1]].map(|value| value.as_f64().unwrap())
+}
+
+fn measure(label: &str, trace: &Path) {
+    let (start, mut runs) = (Instant::now(), Vec::new());
+    while runs.len() < LEAST_RUNS || start.elapsed() < LEAST_TIME {
+        runs.push(analyze_once(trace));
+    }
+    runs.sort_by(|one, other| one[1].total_cmp(&other[1]));
+    let ([events, seconds, memory], [_, fastest, _]) = (runs[runs.len() / 2], runs[0]);
     let (millions, bytes) = (events / 1e6, trace.metadata().unwrap().len() as f64 / events);
-    println!("| {label} | {millions:.1} | {seconds:.2} | {:.1} | {memory:.0} | {bytes:.1} |", millions / seconds);
+    let rates = format!("{:.1} ({:.1})", millions / seconds, millions / fastest);
+    println!("| {label} | {millions:.1} | {seconds:.2} ({fastest:.2}) | {rates} | {memory:.0} | {bytes:.1} |");
 }
 
 fn main() {
