@@ -7,6 +7,7 @@ turns on one core, in a shuffled order, and each timing is divided by the median
 
 import argparse
 import json
+import math
 import os
 import random
 import statistics
@@ -18,13 +19,22 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-TIMED = {"tiny_op": "tiny op", "replay": "replay of 200 nodes", "train_step": "training step", "capture": "capture"}
-TURNS = {
-    "tiny_op": 4,
-    "replay": 2,
-    "train_step": 1,
-    "capture": 1,
-}  # in each round; the noisy ones are also the quickest
+
+
+@dataclass(frozen=True)
+class Workload:
+    label: str
+    timings: float = 1  # in each round
+    turns: int = 1  # in each timing. A shared host's speed drifts, so turns are short.
+
+
+TIMED = {
+    "tiny_op": Workload("tiny op", timings=12),
+    "replay": Workload("replay of 200 nodes"),
+    "train_step": Workload("training step"),
+    "capture_layer": Workload("200 captures of a layer", turns=10),
+    "capture_model": Workload("200 captures of a model", timings=0.2, turns=10),
+}
 
 
 @dataclass(frozen=True)
@@ -71,18 +81,42 @@ class Worker:
             sys.exit(f"the worker for '{self.watcher.label}' died during {command}")
         return json.loads(answer)
 
+    def warm_up(self):
+        for command in ("train_step", "tiny_op", "replay", "pin"):
+            self.ask(command)
 
-def measure(workers, rounds):
-    """Returns each (watcher, workload)'s ratios, and each workload's bare microseconds."""
-    ratios, bare_times, order = defaultdict(list), defaultdict(list), random.Random(0)
-    for workload in [name for name in TIMED for _ in range(rounds * TURNS[name])]:
-        takers = [worker for worker in workers if workload in worker.watcher.workloads]
-        times = {worker: worker.ask(workload) for worker in order.sample(takers, len(takers))}
-        bare = statistics.median(time for worker, time in times.items() if worker.watcher is WATCHERS["bare"])
-        bare_times[workload].append(bare)
+
+@dataclass
+class Figures:
+    """One workload's. The tables are by the watcher's label."""
+
+    workload: Workload
+    bare_times: list[float] = field(default_factory=list)
+    ratios: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
+    added_bytes: dict[str, float] = field(default_factory=dict)
+
+
+def median_of(watcher, values):
+    return statistics.median(value for worker, value in values.items() if worker.watcher is watcher)
+
+
+def measure(workers, name, rounds):
+    figures, order = Figures(TIMED[name]), random.Random(0)
+    print(f"timing: {figures.workload.label}", file=sys.stderr)
+    takers, turns = [worker for worker in workers if name in worker.watcher.workloads], figures.workload.turns
+    for _ in range(math.ceil(rounds * figures.workload.timings)):
+        times = defaultdict(float)
+        for _ in range(turns):
+            for worker in order.sample(takers, len(takers)):
+                times[worker] += worker.ask(name) / turns
+        figures.bare_times.append(median_of(WATCHERS["bare"], times))
         for worker, time in times.items():
-            ratios[worker.watcher.label, workload].append(time / bare)
-    return ratios, bare_times
+            figures.ratios[worker.watcher.label].append(time / figures.bare_times[-1])
+    # Only among the takers: a workload leaves memory behind in the bare processes too.
+    resident = {worker: worker.ask("totals")["resident"] for worker in takers}
+    for watcher in (worker.watcher for worker in takers):
+        figures.added_bytes[watcher.label] = median_of(watcher, resident) - median_of(WATCHERS["bare"], resident)
+    return figures
 
 
 def spread(ratios):
@@ -92,17 +126,14 @@ def spread(ratios):
     return f"{median:.3f} ({low:.2f}-{high:.2f})"
 
 
-def print_table(watchers, ratios, bare_times, totals):
-    def resident(watcher):
-        return statistics.median(total["resident"] for worker, total in totals.items() if worker.watcher is watcher)
-
-    print("| Watcher |", " | ".join(TIMED.values()), "| added memory |")
-    print("|---" * (len(TIMED) + 2) + "|")
-    print("| bare time |", " | ".join(f"{statistics.median(bare_times[name]):,.1f} us" for name in TIMED), "| |")
-    for watcher in watchers:
-        cells = " | ".join(spread(ratios[watcher.label, name]) for name in TIMED)
-        added = f"{(resident(watcher) - resident(WATCHERS['bare'])) / (1 << 20):.0f} MiB"
-        print(f"| {watcher.label} | {cells} | {added} |", flush=True)
+def print_table(watchers, columns):
+    print("| Watcher |", " | ".join(column.workload.label for column in columns), "| most added memory |")
+    print("|---" * (len(columns) + 2) + "|")
+    print("| bare time |", " | ".join(f"{statistics.median(column.bare_times):,.1f} us" for column in columns), "| |")
+    for label in (watcher.label for watcher in watchers):
+        cells = " | ".join(spread(column.ratios[label]) for column in columns)
+        added = max(column.added_bytes.get(label, 0) for column in columns)
+        print(f"| {label} | {cells} | {added / (1 << 20):.0f} MiB |", flush=True)
 
 
 def trace_is_whole(worker, totals, kernels_in_a_step, binaries):
@@ -126,15 +157,14 @@ def run(options, folder):
     copies = [watcher for watcher in watchers for _ in range(options.processes)]
     workers = [Worker(watcher, binaries, folder / f"{index}.pb") for index, watcher in enumerate(copies)]
     for worker in workers:
-        for command in ("train_step", "tiny_op", "replay", "pin"):
-            worker.ask(command)
+        worker.warm_up()
 
-    ratios, bare_times = measure(workers, options.rounds)
+    columns = [measure(workers, name, options.rounds) for name in TIMED if name in options.workloads]
     totals = {worker: worker.ask("totals") for worker in workers}
     print(
         f"{totals[workers[0]]['gpu']}; {options.rounds} rounds of {options.processes} processes; median (quartiles)\n"
     )
-    print_table(watchers, ratios, bare_times, totals)
+    print_table(watchers, columns)
 
     kernels_in_a_step = workers[0].ask("kernels_in_a_train_step")
     for worker in workers:
@@ -153,6 +183,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--processes", type=int, default=3, help="for each watcher; each needs 2 GiB of GPU memory")
     parser.add_argument("--watchers", nargs="+", choices=WATCHERS, default=list(WATCHERS), help="bare always runs")
+    parser.add_argument("--workloads", nargs="+", choices=TIMED, default=list(TIMED))
     with tempfile.TemporaryDirectory() as folder:
         return run(parser.parse_args(), Path(folder))
 

@@ -14,10 +14,13 @@ from pathlib import Path
 
 import torch
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.functional import gelu
 from torch.profiler import ProfilerActivity, profile
 
 STACK_DEPTH = 30  # real programs call the driver from deep Python stacks
 CAPTURES = 200
+CAPTURES_IN_A_TURN = 20
 
 
 class CuptiGraphTracing:
@@ -59,6 +62,35 @@ def nested(depth, call):
     return nested(depth - 1, call) if depth else call()
 
 
+class Server:
+    """A server's start-up: one graph for each batch size, largest first, in a shared pool, each replayed once."""
+
+    def __init__(self, forward):
+        self.forward, self.stream, self.warm = forward, torch.cuda.Stream(), set()
+        self.start_over()
+
+    def start_over(self):
+        self.pool, self.graphs = torch.cuda.graph_pool_handle(), []
+
+    def next_sizes(self):
+        return range(CAPTURES - len(self.graphs), 0, -1)[:CAPTURES_IN_A_TURN]
+
+    def warm_up_next_sizes(self):
+        """One size is enough when the libraries have seen them all."""
+        sizes = self.next_sizes()
+        with torch.cuda.stream(self.stream):
+            for size in sizes[:1] if sizes in self.warm else sizes:
+                self.forward(size)
+        self.warm.add(sizes)
+
+    def capture_next_sizes(self):
+        for size in self.next_sizes():
+            graph = torch.cuda.CUDAGraph()
+            with torch.cuda.graph(graph, pool=self.pool, stream=self.stream):
+                self.graphs.append((graph, self.forward(size)))
+            graph.replay()
+
+
 class Workloads:
     """Each public method is a command. The timed ones return microseconds for one unit of work."""
 
@@ -77,9 +109,12 @@ class Workloads:
         self.model = nn.TransformerEncoder(layer, 12, enable_nested_tensor=False)
         self.optimizer = torch.optim.AdamW(self.model.parameters(), fused=True)
         self.batch = torch.randn(16, 1024, 768, **options)
+        first, tokens = self.model.layers[0], self.batch[0]
+        self.layer_server = Server(lambda size: first.linear2(gelu(first.linear1(first.norm2(tokens[:size])))))
+        self.model_server = Server(lambda size: self.model(self.batch.view(-1, 8, 768)[:size]))
         self._train(rows=1)  # loads the libraries now, while the other workers load theirs
 
-    def _time(self, kind, step, calls):
+    def _time(self, kind, step, calls, warm_up=1):
         def loop():
             start = time.perf_counter()
             for _ in range(calls):
@@ -87,9 +122,10 @@ class Workloads:
             torch.cuda.synchronize()
             return (time.perf_counter() - start) / calls * 1e6
 
-        step()
+        for _ in range(warm_up):
+            step()
         torch.cuda.synchronize()
-        self.calls[kind] += calls + 1
+        self.calls[kind] += calls + warm_up
         return nested(STACK_DEPTH, loop)
 
     def _train(self, rows=None):
@@ -99,10 +135,10 @@ class Workloads:
 
     def tiny_op(self):
         small = self.small
-        return self._time("tiny_ops", lambda: small + 1, 5000)
+        return self._time("tiny_ops", lambda: small + 1, 1000, warm_up=100)
 
     def replay(self):
-        return self._time("replays", self.graph.replay, 200)
+        return self._time("replays", self.graph.replay, 100)
 
     def train_step(self):
         microseconds = self._time("train_steps", self._train, 4)
@@ -110,27 +146,24 @@ class Workloads:
         return microseconds
 
     @torch.no_grad()
-    def capture(self):
-        """A server's start-up: one graph for each batch size, in a shared pool, each replayed once."""
-        layer, tokens = self.model.layers[0], self.batch[0]
-        pool, side, graphs = torch.cuda.graph_pool_handle(), torch.cuda.Stream(), []
-
-        def forward(size):
-            return layer.linear2(nn.functional.gelu(layer.linear1(layer.norm2(tokens[:size]))))
-
-        with torch.cuda.stream(side):
-            for size in range(CAPTURES, 0, -1):
-                forward(size)
+    def _capture(self, server):
+        server.warm_up_next_sizes()
         torch.cuda.synchronize()
         start = time.perf_counter()
-        for size in range(CAPTURES, 0, -1):
-            graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(graph, pool=pool, stream=side):
-                graphs.append((graph, forward(size)))
-            graph.replay()
+        server.capture_next_sizes()
         torch.cuda.synchronize()
-        self.calls["replays"] += CAPTURES
-        return (time.perf_counter() - start) / CAPTURES * 1e6
+        microseconds = (time.perf_counter() - start) / CAPTURES_IN_A_TURN * 1e6
+        self.calls["replays"] += CAPTURES_IN_A_TURN
+        if len(server.graphs) == CAPTURES:
+            server.start_over()
+        return microseconds
+
+    def capture_layer(self):
+        return self._capture(self.layer_server)
+
+    def capture_model(self):
+        with sdpa_kernel(SDPBackend.FLASH_ATTENTION):  # cuDNN's would be compiled anew for each size
+            return self._capture(self.model_server)
 
     def pin(self):
         """Moves this thread alone to the core that all workers are timed on. Threads started earlier stay free."""
@@ -165,4 +198,5 @@ def main(peer=None):
         os._exit(int(peer == "cupti" and not watcher.buffers))  # a profiler would take minutes over its records
 
 
-main(*sys.argv[1:])
+if __name__ == "__main__":
+    main(*sys.argv[1:])
