@@ -33,6 +33,7 @@ TIMED = {
     "replay": Workload("replay of 200 nodes"),
     "train_step": Workload("training step"),
     "capture_layer": Workload("200 captures of a layer", turns=10),
+    "capture_unshared": Workload("the same, with a pool each", turns=10),
     "capture_model": Workload("200 captures of a model", timings=0.2, turns=10),
 }
 

@@ -63,14 +63,14 @@ def nested(depth, call):
 
 
 class Server:
-    """A server's start-up: one graph for each batch size, largest first, in a shared pool, each replayed once."""
+    """A server's start-up: one graph for each batch size, largest first, each replayed once."""
 
-    def __init__(self, forward):
-        self.forward, self.stream, self.warm = forward, torch.cuda.Stream(), set()
+    def __init__(self, forward, new_pool=torch.cuda.graph_pool_handle):
+        self.forward, self.new_pool, self.stream, self.warm = forward, new_pool, torch.cuda.Stream(), set()
         self.start_over()
 
     def start_over(self):
-        self.pool, self.graphs = torch.cuda.graph_pool_handle(), []
+        self.pool, self.graphs = self.new_pool(), []
 
     def next_sizes(self):
         return range(CAPTURES - len(self.graphs), 0, -1)[:CAPTURES_IN_A_TURN]
@@ -111,6 +111,7 @@ class Workloads:
         self.batch = torch.randn(16, 1024, 768, **options)
         first, tokens = self.model.layers[0], self.batch[0]
         self.layer_server = Server(lambda size: first.linear2(gelu(first.linear1(first.norm2(tokens[:size])))))
+        self.unshared_server = Server(self.layer_server.forward, new_pool=lambda: None)
         self.model_server = Server(lambda size: self.model(self.batch.view(-1, 8, 768)[:size]))
         self._train(rows=1)  # loads the libraries now, while the other workers load theirs
 
@@ -160,6 +161,9 @@ class Workloads:
 
     def capture_layer(self):
         return self._capture(self.layer_server)
+
+    def capture_unshared(self):
+        return self._capture(self.unshared_server)
 
     def capture_model(self):
         with sdpa_kernel(SDPBackend.FLASH_ATTENTION):  # cuDNN's would be compiled anew for each size
