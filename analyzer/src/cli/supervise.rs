@@ -7,7 +7,6 @@ use std::os::unix::ffi::OsStrExt;
 use nix::spawn::{PosixSpawnAttr, PosixSpawnFileActions, PosixSpawnFlags, posix_spawnp};
 use nix::sys::signal::{SigSet, SigmaskHow, Signal, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 
 /// What schedulers and people send to a job. Job control needs no help: it acts on the whole process group.
@@ -66,11 +65,17 @@ fn wait(child: Pid, signals: &SignalFd) -> io::Result<u8> {
                 forwarded => kill(child, forwarded).unwrap_or_default(),
             }
         }
-        match waitpid(child, Some(WaitPidFlag::WNOHANG))? {
-            WaitStatus::Exited(_, code) => return Ok(code as u8),
-            WaitStatus::Signaled(_, signal, _) => return Ok(128 + signal as u8),
+        match exit_code(child)? {
+            Some(code) => return Ok(code as u8),
             // With a limit, since no SIGCHLD comes if our own parent left it ignored.
-            _ => drop(poll(&mut [PollFd::new(signals.as_fd(), PollFlags::POLLIN)], 1000_u16)),
+            None => drop(poll(&mut [PollFd::new(signals.as_fd(), PollFlags::POLLIN)], 1000_u16)),
         }
     }
+}
+
+/// `None` while it runs. nix's `waitpid` would fail on a death by a real-time signal.
+fn exit_code(child: Pid) -> io::Result<Option<i32>> {
+    use rustix::process::{Pid, WaitOptions, waitpid};
+    let ended = waitpid(Pid::from_raw(child.as_raw()), WaitOptions::NOHANG)?;
+    Ok(ended.and_then(|(_, status)| status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal))))
 }

@@ -87,6 +87,11 @@ fn a_signal_to_the_command_reaches_the_program_and_the_report_follows() {
 }
 
 #[test]
+fn a_death_by_a_real_time_signal_has_its_exit_code_and_a_report() {
+    assert_ended(&run_script(graphwatch(), &[], "$0 correct; kill -40 $$").finish(), 128 + 40, ONE_CAPTURE);
+}
+
+#[test]
 fn the_program_starts_with_the_signal_state_that_it_would_have_had() {
     // The last 8 hex digits are the signals that programs can use; glibc keeps 32 and 33 for itself.
     let show = ["sed", "-nE", r"s/^Sig(Blk|Ign).*(.{7})$/\1 \2/p", "/proc/self/status"];
