@@ -11,6 +11,7 @@ steps:
 
 import argparse
 import os
+import shutil
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -76,6 +77,9 @@ def verdicts(options: argparse.Namespace, workspace: Workspace) -> Iterator[tupl
         return
     if options.step != "truth" and not (workspace.binaries / "graphwatch").exists():
         sys.exit(f"no graphwatch in {workspace.binaries}: run `cargo build --release`, or pass --bin")
+    if options.step != "judge" and not shutil.which("nvcc"):
+        yield from ((run.name, Verdict("skipped", "no nvcc")) for run in runs if run.is_native)
+        runs = [run for run in runs if not run.is_native]
 
     with ThreadPoolExecutor(options.jobs) as pool:
         yield from pool.map(lambda run: (run.name, STEPS[options.step](run, workspace)), runs)

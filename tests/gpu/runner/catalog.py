@@ -1,4 +1,4 @@
-"""The suite's runs, and what each must show, read from the programs' docstrings."""
+"""The suite's runs, and what each must show, read from the programs' opening comments."""
 
 import re
 from dataclasses import dataclass
@@ -16,19 +16,24 @@ class Run:
     rule: str | None = None  # the rule that must fire; None for a correct run
     result: str | None = "correct"  # the word after RESULT; None if the program does not say
     limit: bool = False  # the rule's page says that it misses this shape
+    findings: int | None = None  # how many separate bugs it has, if it says
 
     @property
     def name(self) -> str:
         name = f"{self.program.stem}.{'bug' if self.rule else 'ok'}"
         return name if self.allocator == "default" else f"{name}.{self.allocator}"
 
+    @property
+    def is_native(self) -> bool:
+        return self.program.suffix == ".cu"
+
     def blamed_lines(self) -> set[int]:
         lines = self.program.read_text().splitlines()
-        return {number for number, line in enumerate(lines, 1) if "# <- blame" in line}
+        return {number for number, line in enumerate(lines, 1) if " <- blame" in line}
 
 
 def _field(source: str, name: str) -> str | None:
-    match = re.search(rf"^{name}: ([a-z-]+)", source, re.MULTILINE)
+    match = re.search(rf"^{name}: ([a-z0-9-]+)", source, re.MULTILINE)
     return match[1] if match else None
 
 
@@ -39,13 +44,15 @@ def _runs_of(program: Path, allocator: str) -> list[Run]:
     rule = _field(source, "expect")
     if rule is None:
         return [Run(program, (), allocator)]
-    bug = Run(program, ("bug",), allocator, rule, _field(source, "result"), limit=_field(source, "limit") is not None)
+    result, limit, findings = (_field(source, name) for name in ("result", "limit", "findings"))
+    bug = Run(program, ("bug",), allocator, rule, result, limit is not None, int(findings) if findings else None)
     return [bug, Run(program, ("ok",), allocator)]
 
 
 def runs(allocators: list[str]) -> list[Run]:
     """Workloads come first: they take longest, so the parallel runs end together."""
-    programs = [*sorted(SUITE.glob("workloads/*.py")), *sorted(SUITE.glob("cases/*.py"))]
+    files = [*sorted(SUITE.glob("workloads/*")), *sorted(SUITE.glob("cases/*"))]
+    programs = [file for file in files if file.suffix in (".py", ".cu")]
     return [run for program in programs for allocator in allocators for run in _runs_of(program, allocator)]
 
 

@@ -82,7 +82,14 @@ class Workspace:
     def _run_program(self, run: Run, settings: dict[str, str], log: Path) -> None:
         if ALLOCATORS[run.allocator]:
             settings = settings | {"PYTORCH_CUDA_ALLOC_CONF": ALLOCATORS[run.allocator]}
-        self._run([sys.executable, str(run.program), *run.arguments], settings, log)
+        if not run.is_native:
+            self._run([sys.executable, str(run.program), *run.arguments], settings, log)
+            return
+        # It stays beside the trace, for its debug info. nvcc's default of a static runtime is part of the test.
+        executable = str(self.folder / run.name)
+        self._run(["nvcc", "-g", "-o", executable, str(run.program)], {}, log)
+        if Outcome.read(log) == Outcome(None, "0"):
+            self._run([executable, *run.arguments], settings, log)
 
     def _run(self, command: list[str], settings: dict[str, str], log: Path) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)

@@ -88,6 +88,11 @@ def _rules(findings: list[Finding]) -> str:
     return ", ".join(f"{finding['severity']}[{finding['rule']}]" for finding in findings) or "nothing"
 
 
+def _places(finding: Finding) -> set[tuple[str, int | None]]:
+    frames = [frame for site in finding["sites"][:MOST_SITES] for frame in site["stack"]]
+    return {(Path(frame.get("file") or "").name, frame.get("line")) for frame in frames}
+
+
 def _judge_correct(report: dict[str, Any]) -> Verdict:
     if report["coverage"]["dropped_events"] or not report["coverage"]["complete"]:
         return Verdict("harmed", "the trace is incomplete")
@@ -100,11 +105,12 @@ def _judge_bug(run: Run, findings: list[Finding]) -> Verdict:
     if len(alarms) > MOST_FINDINGS:
         return Verdict("missed", f"buried under {len(alarms)} findings: {_rules(alarms)}")
     blamed = {(run.program.name, line) for line in run.blamed_lines()}
-    for finding in findings if run.rule in NOTE_RULES else alarms:
-        frames = [frame for site in finding["sites"][:MOST_SITES] for frame in site["stack"]]
-        places = {(Path(frame.get("file") or "").name, frame.get("line")) for frame in frames}
-        if finding["rule"] == run.rule and places & blamed:
-            return Verdict("found", _rules(findings))
+    candidates = findings if run.rule in NOTE_RULES else alarms
+    hits = [finding for finding in candidates if finding["rule"] == run.rule and _places(finding) & blamed]
+    if hits and run.findings not in (None, len(hits)):
+        return Verdict("miscounted", f"wanted {run.findings} findings, got {_rules(hits)}")
+    if hits:
+        return Verdict("found", _rules(findings))
     if run.limit:
         return Verdict("skipped", f"missed, which is a stated limit of {run.rule}")
     return Verdict("missed", f"wanted {run.rule} at a blamed line, got {_rules(findings)}")
