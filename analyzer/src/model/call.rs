@@ -25,6 +25,10 @@ pub struct StackId {
 impl StackId {
     /// The stack as its user thinks of it: native frames count only where there are no Python ones.
     pub fn site(self) -> Self {
-        if self.python == 0 && self.served == 0 { self } else { Self { native: 0, ..self } }
+        if self.is_native() { self } else { Self { native: 0, ..self } }
+    }
+
+    pub fn is_native(self) -> bool {
+        self.python == 0 && self.served == 0
     }
 }

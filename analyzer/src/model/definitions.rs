@@ -5,14 +5,10 @@ use std::rc::Rc;
 use graphwatch_protos::trace;
 use rustc_hash::FxHashMap;
 
-use super::frame::{Frame, NativeAddress, is_cuda_library, is_plumbing};
+use super::frame::{Frame, NativeAddress};
 use super::id_map::IdMap;
 use super::kernels::{Invocation, Kernel};
-use super::{Call, StackId};
-
-/// A place in the source, as ids: a Python file and line, or a native library and offset.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Line(u32, u64);
+use super::{Call, Line, StackId};
 
 struct Stack {
     frames: Vec<trace::Frame>,
@@ -66,10 +62,8 @@ impl Definitions {
     }
 
     fn classify(&self, frames: Vec<trace::Frame>) -> Stack {
-        let user_line = frames.iter().find_map(|frame| match self.libraries.get(&frame.library) {
-            Some(library) => (!is_cuda_library(&library.path)).then_some(Line(frame.library, frame.offset)),
-            None => (!is_plumbing(self.text(frame.file))).then_some(Line(frame.file, frame.line.into())),
-        });
+        let user_line =
+            Line::of(&frames, |frame| self.library(frame.library).map_or(self.text(frame.file), |it| &it.path));
         let in_graph_trees = frames.iter().any(|frame| self.text(frame.file).ends_with("_inductor/cudagraph_trees.py"));
         Stack { frames, user_line, in_graph_trees }
     }

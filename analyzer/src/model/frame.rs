@@ -31,7 +31,22 @@ pub fn is_plumbing(file: &str) -> bool {
     generated || is_inductor_output(file) || file.contains("/lib/python3.") || file.contains("/lib64/python3.")
 }
 
-/// The same for a native library.
+/// Adds to a stack's `plumbing` the generated Python that only the frames around it give away, where that leaves a line
+/// of the user's further out. The innermost frame is first.
+pub fn mark_generated(files: &[&str], plumbing: &mut [bool]) {
+    let in_dynamo = |file: &&str| file.ends_with("_dynamo/eval_frame.py");
+    while let Some(at) = plumbing.iter().position(|plumbing| !plumbing) {
+        // torch.compile swaps a function's body for one call to its graph, and gives that call the line of the `def`.
+        let is_rewritten = files[..at].last().is_some_and(in_dynamo) && files[at + 1..].iter().any(in_dynamo);
+        let is_made_by_plumbing = files[at] == "<string>" && plumbing.get(at + 1) == Some(&true);
+        if !(is_rewritten || is_made_by_plumbing) || !plumbing[at + 1..].contains(&false) {
+            return;
+        }
+        plumbing[at] = true;
+    }
+}
+
+/// As [`is_plumbing`], for a native library.
 pub fn is_cuda_library(path: &str) -> bool {
     let name = path.rsplit('/').next().unwrap_or(path);
     ["libcuda", "libcublas", "libcudnn", "libgraphwatch", "libc10", "libtorch"]

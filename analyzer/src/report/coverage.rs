@@ -117,7 +117,7 @@ impl Coverage {
             self.capabilities.push(capability);
         }
         if any_worked && watched.iter().all(|process| !process.tally.capabilities.contains_key("python-stacks")) {
-            self.limits.push("no Python stacks: places come from native stacks and debug info".to_owned());
+            self.limits.push("no Python stacks: places are native, with lines where built with -g".to_owned());
         }
         if any_worked && watched.iter().all(|process| process.tally.blocks == 0) {
             self.limits.push("no allocator feed: a free into a framework's own memory pool is not seen".to_owned());

@@ -92,9 +92,10 @@ impl Report {
     pub fn new(outcome: &Outcome, costs: &Summary, input: &Input, filter: &Filter, mappings: &[PathMapping]) -> Self {
         let processes = &outcome.processes;
         let findings = fold::across_processes(&outcome.findings);
-        let found = findings.len();
         let mut stacks = StackReader::new(mappings);
         stacks.prepare(findings.iter().flat_map(|finding| &finding.sites).flat_map(|site| &site.stack));
+        let findings = fold::across_routes(findings, &mut stacks);
+        let found = findings.len();
         let mut findings: Vec<_> =
             findings.into_iter().map(|finding| ShownFinding::new(finding, processes, &mut stacks)).collect();
         findings.retain(|finding| filter.keeps(finding));

@@ -1,7 +1,7 @@
 //! Marks the frames that the text report skips.
 
 use super::stack::ShownFrame;
-use crate::model::{is_cuda_library, is_plumbing};
+use crate::model::{is_cuda_library, is_plumbing, mark_generated};
 
 const SYSTEM_LIBRARIES: [&str; 8] =
     ["libc.so", "libc-", "libpthread", "libstdc++", "libgcc_s", "ld-linux", "libffi", "libpython"];
@@ -28,6 +28,7 @@ pub fn mark(frames: &mut [ShownFrame]) {
         frame.plumbing = match (&frame.library, &frame.file) {
             (None, file) => file.as_deref().is_some_and(is_plumbing),
             (Some(library), _) if is_runtime(library) || is_launch_stub || calls_launch_stub => true,
+            (Some(_), None) if frame.function.as_deref() == Some("_start") => true,
             (Some(_), Some(file)) => TOOLCHAIN_SOURCES.iter().any(|part| file.contains(part)),
             // Linked in from elsewhere, as the CUDA runtime is by default.
             (Some(library), None) => with_debug_info.contains(library),
@@ -35,21 +36,24 @@ pub fn mark(frames: &mut [ShownFrame]) {
         // clang's stub is the wrapper itself, and only nvcc's has the mangled kernel name after it.
         calls_launch_stub = frame.function.as_ref().is_some_and(|function| function.contains("__device_stub__Z"));
     }
-    while let Some(innermost) = frames.iter().position(|frame| !frame.plumbing).filter(|at| is_generated(frames, *at)) {
-        frames[innermost].plumbing = true;
+    // With no debug info to say so, only its symbols show the runtime that nvcc links in.
+    let without_lines = frames.iter().take_while(|frame| frame.file.is_none()).count();
+    if let Some(entry) = frames[..without_lines].iter().rposition(is_runtime_function) {
+        frames[..=entry].iter_mut().for_each(|frame| frame.plumbing = true);
     }
+    let files: Vec<_> = frames.iter().map(|frame| frame.file.as_deref().unwrap_or_default()).collect();
+    let mut plumbing: Vec<_> = frames.iter().map(|frame| frame.plumbing).collect();
+    mark_generated(&files, &mut plumbing);
+    frames.iter_mut().zip(plumbing).for_each(|(frame, plumbing)| frame.plumbing = plumbing);
 }
 
-/// Generated Python that only the frames around it give away, and that has a line of the user's further out.
-fn is_generated(frames: &[ShownFrame], at: usize) -> bool {
-    let (inner, outer) = (&frames[..at], &frames[at + 1..]);
-    let in_dynamo =
-        |frame: &ShownFrame| frame.file.as_ref().is_some_and(|file| file.ends_with("_dynamo/eval_frame.py"));
-    // torch.compile swaps a function's body for one call to its graph, and gives that call the line of the `def`.
-    let is_rewritten = inner.last().is_some_and(in_dynamo) && outer.iter().any(in_dynamo);
-    let is_made_by_plumbing =
-        frames[at].file.as_deref() == Some("<string>") && outer.first().is_some_and(|caller| caller.plumbing);
-    (is_rewritten || is_made_by_plumbing) && outer.iter().any(|frame| !frame.plumbing)
+/// "cudaMalloc", or a wrapper from its header, but not the user's own "cudaCheck(int)".
+fn is_runtime_function(frame: &ShownFrame) -> bool {
+    let name = frame.function.as_deref().unwrap_or_default();
+    let is_api = |name: &str| name.strip_prefix("cuda").is_some_and(|rest| rest.starts_with(char::is_uppercase));
+    name.starts_with("__cuda")
+        || (is_api(name) && !name.contains('('))
+        || name.strip_prefix("cudaError ").is_some_and(is_api)
 }
 
 fn is_runtime(library: &str) -> bool {
@@ -104,5 +108,27 @@ mod tests {
         let kept: Vec<_> =
             frames.into_iter().filter(|frame| !frame.plumbing).flat_map(|frame| frame.function).collect();
         assert_eq!(kept, ["step()", "drive"]);
+    }
+
+    #[test]
+    fn without_debug_info_the_static_runtime_is_known_by_its_symbols() {
+        let kept = |functions: &[&str]| {
+            let frame = |function: &&str| ShownFrame {
+                library: Some("/job/solver".into()),
+                function: Some(function.to_string()),
+                ..ShownFrame::default()
+            };
+            let mut frames: Vec<_> = functions.iter().map(frame).collect();
+            mark(&mut frames);
+            frames.into_iter().filter(|frame| !frame.plumbing).flat_map(|frame| frame.function).collect::<Vec<_>>()
+        };
+        let wrapper = "cudaError cudaMalloc<float>(float**, unsigned long)";
+        assert_eq!(
+            kept(&["libcudart_static_53", "cudaMalloc", wrapper, "cudaMallocOrDie(int)", "main", "_start"]),
+            ["cudaMallocOrDie(int)", "main"]
+        );
+        let launch = ["cudaLaunchKernel", "__cudaLaunchKernel_helper(dim3)", "__device_stub__Z3addv()", "add()"];
+        assert_eq!(kept(&[&launch[..], &["step()"]].concat()), ["step()"]);
+        assert_eq!(kept(&["step()", "main"]), ["step()", "main"]);
     }
 }

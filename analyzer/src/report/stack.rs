@@ -33,6 +33,13 @@ pub struct ShownFrame {
     pub(super) proof: Option<Proof>,
 }
 
+impl ShownFrame {
+    /// What the frames of one line share. `None` without symbols, since the frame may then be the CUDA runtime's.
+    pub fn line_key(&self) -> Option<&str> {
+        (self.line.is_some() || self.function.is_some()).then_some(&self.short_place)
+    }
+}
+
 #[derive(Serialize)]
 #[serde(transparent)]
 pub struct ShownStack {

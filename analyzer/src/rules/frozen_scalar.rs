@@ -42,7 +42,7 @@ Limits:
 const MOST_VALUES: usize = 32;
 const MOST_SITES: usize = 1 << 16;
 
-/// The user's line, and the kernel's name.
+/// The user's line, which the warm-up and the capture reach by different routes, and the kernel's name.
 type Site = (Option<Line>, u32);
 
 /// The latest run of eager launches from one call stack with one grid.
@@ -138,7 +138,8 @@ impl FrozenScalar {
 fn scalars_of<'a>(process: &Process, work: &'a Work) -> Option<(Site, &'a Rc<Invocation>, u64)> {
     let invocation = work.action.invocation()?;
     let value = invocation.scalar_hash?;
-    Some(((process.definitions.user_line(work.call.stack), invocation.kernel.name), invocation, value))
+    let line = process.definitions.user_line(work.call.stack).map(Line::by_any_route);
+    Some(((line, invocation.kernel.name), invocation, value))
 }
 
 fn describe(process: &Process, graph: &Graph, work: &Work, history: &History) -> Option<Finding> {

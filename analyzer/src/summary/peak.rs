@@ -4,7 +4,9 @@ use rustc_hash::FxHashMap;
 
 use crate::model::{Call, Definitions};
 
-const MOST_SITES: usize = 5;
+pub const MOST_SITES: usize = 5;
+/// Several native holders may turn out to be one line.
+const MOST_NATIVE_HOLDERS: usize = 1000;
 /// Sites are counted again when the peak has grown by this fraction, which keeps the work linear in the trace.
 const RECOUNT_AFTER: u64 = 100;
 
@@ -49,6 +51,6 @@ fn largest_holders(parts: impl Iterator<Item = (Call, u64)>, definitions: &Defin
     }
     let mut holders: Vec<_> = by_line.into_values().collect();
     holders.sort_by_key(|holder| (std::cmp::Reverse(holder.bytes), holder.call.sequence));
-    holders.truncate(MOST_SITES);
-    holders
+    let most = |holder: &Holder| if holder.call.stack.is_native() { MOST_NATIVE_HOLDERS } else { MOST_SITES };
+    holders.into_iter().enumerate().filter(|(rank, holder)| *rank < most(holder)).map(|(_, holder)| holder).collect()
 }

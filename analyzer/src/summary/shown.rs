@@ -1,10 +1,12 @@
 //! The summary with its source lines looked up. Its fields are the JSON's, as docs/json.md describes them.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use graphwatch_protos::trace::gpu_work::Kind;
 use serde::Serialize;
 
+use super::peak::{Holder, MOST_SITES};
 use super::{Costs, Summary, Total};
 use crate::model::{Call, Process};
 use crate::report::{ShownFrame, StackReader};
@@ -81,15 +83,11 @@ impl Summary {
 
 impl Costs {
     fn shown(&self, index: usize, process: &Process, stacks: &mut StackReader) -> ProcessProfile {
-        let mut locate = |call: &Call| {
-            let stack = stacks.read(&process.definitions.frames(call), &process.info.working_directory);
-            stack.telling().first().copied().cloned()
-        };
         let graphs = self.graphs.iter().map(|(id, graph)| {
             let times = &graph.replay_times;
             GraphRow {
                 graph: id.0,
-                location: locate(&graph.created),
+                location: locate(&graph.created, process, stacks),
                 nodes: graph.nodes,
                 replays: graph.replays,
                 capture_nanoseconds: graph.capture_time,
@@ -104,11 +102,7 @@ impl Costs {
         });
         let graphs: Vec<_> = graphs.collect();
         let live = Some(&self.in_blocks).filter(|peak| peak.bytes > 0);
-        let sites = live.unwrap_or(&self.reserved).holders.iter().map(|holder| MemorySite {
-            location: locate(&holder.call),
-            bytes: holder.bytes,
-            allocations: holder.allocations,
-        });
+        let sites = memory_sites(&live.unwrap_or(&self.reserved).holders, process, stacks);
         let total = |kind| self.gpu_work.get(&kind).copied().unwrap_or_default();
         let mut calls = BTreeMap::<String, Total>::new();
         for (&symbol, more) in &self.calls {
@@ -124,7 +118,7 @@ impl Costs {
             memory: MemoryPeaks {
                 peak_reserved_bytes: self.reserved.bytes,
                 peak_live_bytes: live.map(|peak| peak.bytes),
-                sites: sites.collect(),
+                sites,
             },
             gpu: GpuTotals {
                 replays: total(Kind::Replay),
@@ -138,4 +132,28 @@ impl Costs {
             calls,
         }
     }
+}
+
+fn locate(call: &Call, process: &Process, stacks: &mut StackReader) -> Option<ShownFrame> {
+    let stack = stacks.read(&process.definitions.frames(call), &process.info.working_directory);
+    stack.telling().first().copied().cloned()
+}
+
+/// The largest first, after joining the holders that symbols show to be one line.
+fn memory_sites(holders: &[Holder], process: &Process, stacks: &mut StackReader) -> Vec<MemorySite> {
+    stacks.prepare(&holders.iter().flat_map(|holder| process.definitions.frames(&holder.call)).collect::<Vec<_>>());
+    let mut sites = Vec::<MemorySite>::new();
+    for &Holder { call, bytes, allocations } in holders {
+        let location = locate(&call, process, stacks);
+        let place = location.as_ref().map(|frame| &frame.short_place);
+        match sites.iter_mut().find(|site| site.location.as_ref().map(|frame| &frame.short_place) == place) {
+            Some(site) => {
+                (site.bytes, site.allocations) = (site.bytes.saturating_add(bytes), site.allocations + allocations)
+            }
+            None => sites.push(MemorySite { location, bytes, allocations }),
+        }
+    }
+    sites.sort_by_key(|site| Reverse(site.bytes));
+    sites.truncate(MOST_SITES);
+    sites
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use graphwatch_tests::{Report, Run, analyze, build};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 fn location(report: &Report) -> &Value {
     &report.only("capture-unsafe-call").0["sites"][0]["location"]
@@ -48,4 +48,17 @@ fn a_rebuilt_binary_gives_offsets_and_a_moved_one_needs_a_mapping() {
 fn without_debug_info_the_symbol_table_names_the_function() {
     let report = Run::new(build::program_with("reporting", &["-g0"])).arg("broken").succeed().analyze();
     assert_eq!((&location(&report)["function"], &location(&report)["line"]), (&"capture_step".into(), &Value::Null));
+}
+
+#[test]
+fn behind_a_static_runtime_each_line_is_one_finding_and_one_holder() {
+    for debug_info in ["-g", "-g0"] {
+        let report = Run::new(build::program_with("static_runtime", &["-O0", debug_info])).succeed().analyze();
+        let at = |place: &Value, count: &Value| json!([place["location"]["function"], count]);
+        let findings: Vec<_> = report.findings().iter().map(|it| at(&it.0["sites"][0], &it.0["count"])).collect();
+        assert_eq!(findings, [json!(["first_stage", 3]), json!(["second_stage", 1])], "{debug_info}");
+        let holders = report.json["profile"][0]["memory"]["sites"].as_array().unwrap();
+        let holders: Vec<_> = holders.iter().map(|holder| at(holder, &holder["bytes"])).collect();
+        assert_eq!(holders, [json!(["allocate_a_layer", 12 << 20]), json!(["allocate_the_table", 8 << 20])]);
+    }
 }

@@ -39,6 +39,7 @@ Limits:
 - It takes three replays to show.
 - Where the successor has another use, and the graph has other fresh inputs, the input may be constant by design: that is a note.
 - Rebinding to a tensor that already exists makes no call, and is missed.
+- An input straight from `cudaMalloc` is missed: it may be the arena of an allocator that graphwatch cannot see.
 ";
 
 const HELP: &str = "write the new value into the tensor that was captured (`copy_`, `add_`, `out=`) instead of rebinding its name \
@@ -100,7 +101,10 @@ impl Rule for StaleInput {
         // One line that rebinds many tensors is one cause.
         let mut lines = Vec::new();
         findings.retain(|finding| {
-            let line = finding.sites[0].stack.iter().find(|frame| !is_plumbing(&frame.file)).cloned();
+            let stack = &finding.sites[0].stack;
+            let in_python = stack.iter().find(|frame| frame.native.is_none() && !is_plumbing(&frame.file));
+            let natively = || stack.iter().filter(|frame| frame.native.is_some()).cloned().collect();
+            let line = in_python.map_or_else(natively, |frame| vec![frame.clone()]);
             let is_new = !lines.contains(&line);
             lines.push(line);
             is_new
