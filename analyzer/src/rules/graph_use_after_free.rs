@@ -38,8 +38,8 @@ Limits:
 - Remapped memory counts as refilled once any part of the buffer is written.
 ";
 
-const HELP: &str = "keep it alive for as long as the graph is: copy new values into it (`copy_`) instead of replacing it, \
-                    or capture again after replacing it";
+const HELP: &str = "keep it alive for as long as the graph is: copy new values into it (`copy_`, `cudaMemcpyAsync`) \
+                    instead of replacing it, or capture again after replacing it";
 
 struct GraphUseAfterFree {
     freed: Dangling,

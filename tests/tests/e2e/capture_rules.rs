@@ -16,7 +16,7 @@ fn the_first_cause_is_reported_once_and_its_consequences_fold_into_it() {
     let report = assert_found("sync_in_capture", "capture-unsafe-call", &["<- sync"]);
     let finding = report.only("capture-unsafe-call");
     assert_eq!(finding.count(), 3);
-    assert!(finding.says(".item()") && finding.says("3 later calls"), "{finding:?}");
+    assert!(finding.says("move the wait") && finding.says("3 later calls"), "{finding:?}");
 }
 
 #[test]

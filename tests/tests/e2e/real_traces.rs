@@ -70,6 +70,7 @@ fn correct_look_alikes_are_quiet() {
     for workload in [
         "compiled_among_others",
         "jax_train",
+        "native_solvers",
         "optimizers",
         "output_meets_itself",
         "outputs_never_misread",
@@ -79,6 +80,21 @@ fn correct_look_alikes_are_quiet() {
     ] {
         assert_eq!(report(&format!("{workload}.ok")).alarms(), [""; 0], "{workload}");
     }
+}
+
+#[test]
+fn two_frees_through_nvccs_static_runtime_are_two_findings() {
+    assert_eq!(report("native_tables_dropped.bug").alarms(), ["graph-use-after-free"; 2]);
+}
+
+#[test]
+fn native_code_gets_its_own_advice() {
+    assert!(report("native_stream_forgotten.bug").only("capture-missed-work").says("<<<grid, block, 0, stream>>>"));
+}
+
+#[test]
+fn a_scalar_is_followed_from_the_warm_up_into_a_capture_that_reaches_it_by_another_route() {
+    assert!(report("native_time_by_value.bug").only("frozen-scalar").says("(3.0, then 4.0), and is fixed at 5.0"));
 }
 
 #[test]

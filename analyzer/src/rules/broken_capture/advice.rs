@@ -64,6 +64,11 @@ fn about_streams(cause: &Refusal) -> Option<Advice> {
             "pass the capturing stream to this call, in its Async form; if the work is unrelated, give it a stream \
              of its own or capture on a non-blocking stream",
         ),
+        codes::ISOLATION if cause.call.stack.is_native() => say(
+            "a wait for an event from outside the capture",
+            "wait for that work before the capture begins, or pass cudaEventWaitExternal to wait at each launch. If it \
+             belongs in the graph, fork its stream first, with cudaEventRecord and cudaStreamWaitEvent",
+        ),
         codes::ISOLATION => say(
             "a wait for an event from outside the capture",
             "wait for that work before the capture begins. If it belongs in the graph, fork its stream first, with \
@@ -85,6 +90,9 @@ fn about_streams(cause: &Refusal) -> Option<Advice> {
 }
 
 fn about_a_sync(process: &Process, cause: &Refusal) -> Advice {
+    const UPLOAD: &str = "a blocking copy to the GPU";
+    const READ_BACK: &str = "reading a GPU value on the host";
+
     let origins = Origins::of(process, &cause.call);
     let counts_elements = process.definitions.text(cause.recent.kernel).contains("NonZero")
         || origins.has_symbol(&DATA_DEPENDENT_OPERATORS);
@@ -98,12 +106,17 @@ fn about_a_sync(process: &Process, cause: &Refusal) -> Advice {
             "a torch.linalg function's check for errors",
             "use its _ex variant, such as inv_ex() or solve_ex(), which leaves the status on the GPU",
         ),
+        Some(ends) if cause.call.stack.is_native() => say(
+            if ends == (Space::Device, Space::Host) { UPLOAD } else { READ_BACK },
+            "the copy does not run until the graph is launched: keep it in the graph, with a pinned buffer that lives \
+             as long, and move the wait and any use of its result after the launch",
+        ),
         Some((Space::Device, Space::Host)) => say(
-            "a blocking copy to the GPU",
+            UPLOAD,
             "make this tensor before the capture; to change it between replays, copy_() into it outside the graph",
         ),
         Some(_) => say(
-            "reading a GPU value on the host",
+            READ_BACK,
             ".item(), .cpu(), .tolist(), print() and `if tensor:` wait for a value that does not exist until a \
              replay: keep it on the GPU (torch.where for a branch), and read it after graph.replay()",
         ),
@@ -120,12 +133,13 @@ fn about_a_wait(api: &str, cause: &Refusal) -> Advice {
     match cause.target {
         Target::Elsewhere => say(
             format!("{verb} an unrelated {object}"),
-            "do this before or after the capture; if it must happen here, capture with capture_error_mode=\"relaxed\"",
+            "do this before or after the capture; if it must happen here, capture in relaxed mode \
+             (capture_error_mode=\"relaxed\", cudaStreamCaptureModeRelaxed)",
         ),
         _ => say(
             format!("{verb} a captured {object}"),
-            "captured work does not run until a replay: order streams with wait_event() instead of waiting on the \
-             host, and time or poll the replay from outside",
+            "captured work does not run until a replay: order streams with wait_event() or cudaStreamWaitEvent instead \
+             of waiting on the host, and time or poll the replay from outside",
         ),
     }
 }

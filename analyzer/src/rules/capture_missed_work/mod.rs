@@ -203,6 +203,10 @@ fn help(stray: &Stray) -> &'static str {
             "use the Async form of the call on the capturing stream; if it is meant to happen once, move it before \
              the capture"
         }
+        _ if stray.work.call.stack.is_native() => {
+            "give it the capturing stream, as in kernel<<<grid, block, 0, stream>>> or cublasSetStream, or fork its \
+             stream inside the capture with cudaEventRecord and cudaStreamWaitEvent, and join it afterwards"
+        }
         (StreamKind::Legacy | StreamKind::PerThread, _) => {
             "launch it on the stream that is current at the time of the call: torch.cuda.current_stream(), or \
              at::cuda::getCurrentCUDAStream() in an extension. CuPy and others keep a current stream of their own, \
