@@ -1,6 +1,6 @@
 mod rebinding;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::rebinding::{Origin, Provenance, Rebindings};
 use super::{Rule, RuleInfo};
@@ -90,26 +90,19 @@ impl Rule for StaleInput {
         }
     }
 
-    fn finish(self: Box<Self>, _: &Process) -> Vec<Finding> {
+    fn finish(self: Box<Self>, process: &Process) -> Vec<Finding> {
         let copied_back =
             |origin: &Origin| self.rebindings.chains.get(origin).is_some_and(|chain| chain.reached_a_graph);
-        let rebound =
-            self.rebound.iter().filter(|(origin, _)| !copied_back(origin)).map(|(_, finding)| finding.clone());
-        let mut findings: Vec<_> =
-            rebound.chain(self.orphans.into_values().filter_map(|orphans| orphans.finding)).collect();
-        findings.sort_by_key(|finding| (std::cmp::Reverse(finding.severity), finding.sites[0].time));
+        let rebound = self.rebound.into_iter().filter(|(origin, _)| !copied_back(origin));
+        let orphaned = self
+            .orphans
+            .into_iter()
+            .filter_map(|((stack, _), orphans)| Some((process.definitions.user_line(stack), orphans.finding?)));
+        let mut findings: Vec<_> = rebound.map(|((_, line), finding)| (line, finding)).chain(orphaned).collect();
+        findings.sort_by_key(|(_, finding)| (std::cmp::Reverse(finding.severity), finding.sites[0].time));
         // One line that rebinds many tensors is one cause.
-        let mut lines = Vec::new();
-        findings.retain(|finding| {
-            let stack = &finding.sites[0].stack;
-            let in_python = stack.iter().find(|frame| frame.native.is_none() && !is_plumbing(&frame.file));
-            let natively = || stack.iter().filter(|frame| frame.native.is_some()).cloned().collect();
-            let line = in_python.map_or_else(natively, |frame| vec![frame.clone()]);
-            let is_new = !lines.contains(&line);
-            lines.push(line);
-            is_new
-        });
-        findings
+        let mut lines = FxHashSet::default();
+        findings.into_iter().filter(|(line, _)| lines.insert(*line)).map(|(_, finding)| finding).collect()
     }
 }
 
