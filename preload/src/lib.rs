@@ -19,4 +19,5 @@ mod prefetch;
 mod process;
 mod python;
 mod record;
+mod sys;
 mod writer;

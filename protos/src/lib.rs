@@ -32,6 +32,10 @@ pub mod trace {
     /// Its detail starts with this when every kernel is timed.
     pub const PER_KERNEL: &str = "kernels";
 
+    /// The name of the `Capability` that says whether `HostMemoryChange` is recorded. It precedes the first copy
+    /// node that uses pageable memory.
+    pub const HOST_MEMORY: &str = "host-memory";
+
     /// Identifies a source file's text, whatever its line ends or byte-order mark.
     pub fn source_fingerprint(contents: &[u8]) -> u32 {
         let text = contents.strip_prefix(b"\xef\xbb\xbf").unwrap_or(contents);

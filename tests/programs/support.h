@@ -20,6 +20,9 @@
   } while (0)
 #define CHECK(call) EXPECT(CUDA_SUCCESS, call)
 
+// For a number that the test looks for in the trace.
+#define PRINT(value) printf("%llu\n", (unsigned long long)(value))
+
 #define PTX_HEADER ".version 8.0\n.target sm_80\n.address_size 64\n"
 // scale(float *out, const float *in, int n)
 #define SCALE_NAME "_Z5scalePfPKfi"

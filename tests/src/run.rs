@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
 
-use crate::{Report, Trace, analyze, build};
+use crate::{Process, Report, Trace, analyze, build};
 
 /// Generous, since it only ends a test that has already failed.
 const TIME_LIMIT: Duration = Duration::from_secs(120);
@@ -175,6 +175,12 @@ impl Finished {
 
     pub fn trace(&self) -> Trace {
         Trace::read(&self.trace_path())
+    }
+
+    /// The trace of its one process, and the numbers that it printed, one to a line.
+    pub fn process_and_numbers<const PRINTED: usize>(&self) -> (Process, [u64; PRINTED]) {
+        let printed: Vec<u64> = self.stdout.lines().map(|line| line.parse().unwrap()).collect();
+        (self.trace().only_process(), printed.try_into().unwrap())
     }
 
     pub fn analyze(&self) -> Report {

@@ -65,6 +65,22 @@ pub struct LaunchConfig {
     pub block: [u32; 3],
     pub shared_bytes: u32,
     pub stream: u64,
+    pub attributes: Array<LaunchAttribute>,
+    pub attribute_count: u32,
+}
+
+/// The values that we read all start with an event or with a flag.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct LaunchAttribute {
+    pub id: u32,
+    pub value: [u64; 8],
+}
+
+impl LaunchAttribute {
+    pub const PROGRAMMATIC_EVENT: u32 = 7;
+    pub const LAUNCH_COMPLETION_EVENT: u32 = 12;
+    pub const DEVICE_UPDATABLE: u32 = 13;
 }
 
 #[derive(Clone, Copy)]
@@ -123,7 +139,9 @@ pub struct BatchOperand {
     pub pointer: u64,
     /// 0 when the rows are packed.
     pub row_length: u64,
-    rest: [u64; 2],
+    /// 0 when the slices are packed.
+    pub slice_rows: u64,
+    location: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -150,8 +168,10 @@ pub struct MemsetParams {
 #[repr(C)]
 pub struct MemoryOperation {
     pub operation: u32,
+    /// Of a wait or a write.
     pub address: u64,
-    rest: [u64; 4],
+    pub reduction_address: u64,
+    rest: [u64; 3],
 }
 
 #[repr(C)]
@@ -183,6 +203,43 @@ pub struct CopyNodeParams {
 }
 
 #[repr(C)]
+pub struct CopyBatchParams {
+    pub count: usize,
+    /// Destinations, sources and sizes.
+    pub columns: [Array<u64>; 3],
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct FabricOperand {
+    pub operand_type: u32,
+    pub pointer: u64,
+    location: u64,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct FabricCopy {
+    pub source: FabricOperand,
+    pub destination: FabricOperand,
+    pub bytes: u64,
+    flags: u32,
+}
+
+#[repr(C)]
+pub struct FabricBatchParams {
+    pub count: usize,
+    pub copies: Array<FabricCopy>,
+}
+
+#[repr(C)]
+pub struct ChildParams {
+    pub graph: u64,
+    /// 1 when the graph is moved into the node, and not cloned.
+    pub ownership: u32,
+}
+
+#[repr(C)]
 pub struct InstantiateParams {
     pub flags: u64,
 }
@@ -210,7 +267,9 @@ pub enum NodeView<'a> {
     Copy(&'a CopyNodeParams),
     Memset(&'a MemsetParams),
     Host,
-    Child(&'a u64),
+    CopyBatch(&'a CopyBatchParams),
+    FabricBatch(&'a FabricBatchParams),
+    Child(&'a ChildParams),
     EventWait(&'a u64),
     EventRecord(&'a u64),
     Semaphores { waits: bool },
@@ -237,6 +296,8 @@ impl NodeParams {
             11 => NodeView::Free(self.member()),
             12 => NodeView::MemoryOperations(self.member()),
             13 => NodeView::Conditional(self.member()),
+            14 => NodeView::CopyBatch(self.member()),
+            18 => NodeView::FabricBatch(self.member()),
             _ => NodeView::Other,
         }
     }
@@ -268,7 +329,9 @@ mod tests {
             KernelParamsV2 = CUDA_KERNEL_NODE_PARAMS_v2_st {
                 base.block = blockDimX, base.arguments.separate = kernelParams, base.arguments.extra = extra, kernel = kern
             }
-            LaunchConfig = CUlaunchConfig_st { block = blockDimX, stream = hStream }
+            LaunchConfig = CUlaunchConfig_st { block = blockDimX, stream = hStream, attribute_count = numAttrs }
+            LaunchAttribute = CUlaunchAttribute_st { value = value }
+            ChildParams = CUDA_CHILD_GRAPH_NODE_PARAMS_st { ownership = ownership }
             Copy2d = CUDA_MEMCPY2D_st {
                 source.memory.host = srcHost, destination.memory.device = dstDevice, destination.pitch = dstPitch, height = Height
             }
@@ -283,6 +346,7 @@ mod tests {
             NodeParams = CUgraphNodeParams_st { union = __bindgen_anon_1 }
         }
         assert_eq!(size_of::<BatchCopy3d>(), size_of::<CUDA_MEMCPY3D_BATCH_OP_st>());
+        assert_eq!(size_of::<LaunchAttribute>(), size_of::<CUlaunchAttribute_st>());
         assert_eq!(size_of::<MemoryOperation>(), size_of::<CUstreamBatchMemOpParams_union>());
     }
 }

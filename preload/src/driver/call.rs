@@ -5,7 +5,7 @@ use graphwatch_protos::trace::{Event, LEGACY_STREAM, PER_THREAD_STREAM};
 
 use super::abi::{Array, CuResult, NOT_READY, Out, SUCCESS};
 use super::table::Hook;
-use super::{captures, init};
+use super::{captures, host_memory, init};
 use crate::record::{self, InFlight, Stacks, Thread, now};
 
 pub struct Call<'a> {
@@ -20,7 +20,7 @@ pub struct Call<'a> {
 pub struct Done<'a> {
     pub thread: &'a mut Thread,
     pub event: &'a mut Event,
-    /// Further parts of a batch.
+    /// Further events of the same call.
     further: Vec<Kind>,
     skipped: bool,
 }
@@ -170,11 +170,25 @@ impl Done<'_> {
         if self.succeeded() { unsafe { array.first(count) }.to_vec() } else { Vec::new() }
     }
 
+    /// One element of an array argument, at an index below the length that the driver was given.
+    #[inline]
+    pub fn element<T: Copy>(&self, array: Array<T>, index: usize) -> Option<T> {
+        // SAFETY: as in `array`.
+        if self.succeeded() { unsafe { array.first(index + 1) }.last().copied() } else { None }
+    }
+
     /// Records one event for each part of a batch.
     pub fn batch(&mut self, mut parts: impl Iterator<Item = Kind>) -> Option<Kind> {
         let first = parts.next();
-        self.further.extend(parts);
+        parts.for_each(|part| self.then(part));
         first
+    }
+
+    /// Records a further event of this call, unless it failed.
+    pub fn then(&mut self, kind: Kind) {
+        if self.succeeded() {
+            self.further.push(kind);
+        }
     }
 
     /// The call is not worth an event after all.
@@ -192,11 +206,25 @@ impl Done<'_> {
         if event.result != SUCCESS {
             thread.add_rare_details(event);
         }
+        if event.node.is_some() && event.result == SUCCESS {
+            host_memory::node_made(thread, event, &further);
+        }
         if further.is_empty() {
             return thread.push_from(event);
         }
         thread.push(event.clone());
-        (event.continued, event.duration) = (true, 0);
-        further.into_iter().for_each(|kind| thread.push(Event { kind: Some(kind), ..event.clone() }));
+        further.into_iter().for_each(|kind| thread.push(continuation(event, kind)));
     }
+}
+
+/// Further work goes into the call's node. Other facts are written as a call of their own would write them.
+fn continuation(call: &Event, mut kind: Kind) -> Event {
+    let mut node = call.node.clone();
+    match &mut kind {
+        Kind::EventRecord(_) => node.iter_mut().for_each(|node| (node.handle, node.gpu_index) = (0, 0)),
+        Kind::NodeUpdatableOnDevice(updatable) => updatable.node = node.take().map_or(0, |node| node.handle),
+        Kind::ChildGraphHandle(_) => node = None,
+        _ => {}
+    }
+    Event { continued: true, duration: 0, node, kind: Some(kind), ..*call }
 }

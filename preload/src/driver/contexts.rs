@@ -53,11 +53,35 @@ impl Current {
         if library::current_device(&mut device).is_err() {
             return 0;
         }
-        let life = (Context { id: 0, handle, device }, ENDED.load(Ordering::Acquire));
-        let id = *contexts().live.entry(handle).or_insert_with(|| intern::CONTEXTS.intern(&life));
+        let id = add(handle, device);
         self.ids.push((handle, id));
         id
     }
+}
+
+fn add(handle: u64, device: i32) -> u32 {
+    let life = (Context { id: 0, handle, device }, ENDED.load(Ordering::Acquire));
+    *contexts().live.entry(handle).or_insert_with(|| intern::CONTEXTS.intern(&life))
+}
+
+/// A green context has two handles, its own and a `CUcontext`. Both get the one id.
+pub fn add_green(green: u64, device: i32) -> u32 {
+    let (id, mut context) = (add(green, device), 0);
+    if library::context_of_green(&mut context, green).is_ok() && Some(context) != primary(device) {
+        contexts().live.insert(context, id);
+    }
+    id
+}
+
+/// The id of a live context that may not have been current yet. `None` when its device cannot be found out.
+pub fn learn(handle: u64) -> Option<u32> {
+    id_of(handle).or_else(|| {
+        let mut device = 0;
+        if library::device_of_context(&mut device, handle).is_err() {
+            device = *contexts().primary.iter().find(|(_, primary)| **primary == handle)?.0;
+        }
+        Some(add(handle, device))
+    })
 }
 
 /// `None` for a context that no recorded call has used.

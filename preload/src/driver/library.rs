@@ -89,6 +89,9 @@ probes! {
     device_name = c"cuDeviceGetName" (name: &mut [u8; 256], length: i32, device: i32);
     current_context = c"cuCtxGetCurrent" (context: &mut u64);
     current_device = c"cuCtxGetDevice" (device: &mut i32);
+    device_of_context = c"cuCtxGetDevice_v2" (device: &mut i32, context: u64);
+    context_of_green = c"cuCtxFromGreenCtx" (context: &mut u64, green: u64);
+    pointer_attribute = c"cuPointerGetAttribute" (value: &mut u32, attribute: u32, address: u64);
     primary_context_state = c"cuDevicePrimaryCtxGetState" (device: i32, flags: &mut u32, active: &mut i32);
     address_range = c"cuMemGetAddressRange_v2" (base: &mut u64, bytes: &mut u64, address: u64);
     function_name = c"cuFuncGetName" (name: &mut *const c_char, function: u64);

@@ -7,7 +7,9 @@ mod abi;
 mod call;
 mod captures;
 mod contexts;
+mod copies;
 mod hooks;
+mod host_memory;
 mod init;
 mod kernels;
 mod library;
@@ -29,5 +31,6 @@ pub struct ThreadCache {
 pub fn forget_parent() {
     contexts::forget_parent();
     modules::forget_parent();
+    host_memory::forget_parent();
     init::forget_parent();
 }

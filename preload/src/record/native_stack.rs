@@ -91,6 +91,23 @@ impl NativeStacks {
     }
 }
 
+/// Where the function whose frame holds `address` keeps its return address, and that address. `None` when no frame of
+/// this thread holds it. Only x86-64 has one certain place for a return address.
+#[inline(never)]
+pub fn return_slot_above(address: usize) -> Option<(usize, usize)> {
+    /// Two frames further apart may be on different stacks.
+    const MAX_FRAME_BYTES: usize = 8 << 20;
+    let marker = 0usize;
+    let floor = std::hint::black_box(&raw const marker) as usize;
+    if cfg!(not(target_arch = "x86_64")) || address.wrapping_sub(floor) > MAX_FRAME_BYTES {
+        return None;
+    }
+    unwind(floor).array_windows().find_map(|[inner, outer]| {
+        let frame = inner.place?..outer.place?;
+        (frame.contains(&address) && frame.len() <= MAX_FRAME_BYTES).then_some((frame.end, outer.address))
+    })
+}
+
 /// # Safety
 /// `place` is an aligned address within this thread's stack.
 unsafe fn read_word(place: usize) -> usize {

@@ -71,6 +71,8 @@ impl Definer {
             Kind::Annotation(annotation) => self.text(annotation.name),
             Kind::CallInProgress(call) => self.text(call.api),
             Kind::ContextDestroy(destroy) => self.context(destroy.context),
+            Kind::ContextEvent(event) => self.context(event.context),
+            Kind::GreenContext(green) => self.context(green.context),
             _ => {}
         }
     }

@@ -1,8 +1,6 @@
 // One scenario for each family of calls. Each prints the values that its test looks for in the trace.
 #include "support.h"
 
-#define PRINT(value) printf("%llu\n", (unsigned long long)(value))
-
 typedef struct {
   CUdeviceptr words[16];
 } Large;

@@ -5,11 +5,8 @@ use graphwatch_protos::trace::node::Placement;
 use graphwatch_protos::trace::{CaptureMode, Event};
 use graphwatch_tests::{Process, Run};
 
-/// The scenario's trace, and the numbers that it printed.
 fn record<const PRINTED: usize>(scenario: &str) -> (Process, [u64; PRINTED]) {
-    let finished = Run::program("recorder/calls").arg(scenario).succeed();
-    let printed: Vec<u64> = finished.stdout.lines().map(|line| line.parse().unwrap()).collect();
-    (finished.trace().only_process(), printed.try_into().unwrap())
+    Run::program("recorder/calls").arg(scenario).succeed().process_and_numbers()
 }
 
 fn launches(process: &Process) -> Vec<&Event> {

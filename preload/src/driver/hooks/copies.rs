@@ -28,7 +28,9 @@ hooks! {
     cuMemcpy2D_v2 | cuMemcpy2D_v2_ptds | cuMemcpy2DUnaligned_v2 | cuMemcpy2DUnaligned_v2_ptds (params: Option<&Copy2d>)
         => |call| blocking(call, copy_2d(params));
     cuMemcpy3D_v2 | cuMemcpy3D_v2_ptds | cuMemcpy3DPeer | cuMemcpy3DPeer_ptds (params: Option<&Copy3d>)
-        => |call| blocking(call, copy_3d(params));
+        => |call| call.work_on(0).record(|done| {
+            done.copies(copy_3d(params).into_iter().map(|copy| Copy { blocking: true, ..copy }))
+        });
 
     cuMemcpyAsync | cuMemcpyAsync_ptsz (to: u64, from: u64, bytes: u64, stream: u64)
         => |call| queued(call, stream, copy(unified(to), unified(from), bytes));
@@ -48,22 +50,29 @@ hooks! {
     cuMemcpy2DAsync_v2 | cuMemcpy2DAsync_v2_ptsz (params: Option<&Copy2d>, stream: u64)
         => |call| queued(call, stream, copy_2d(params));
     cuMemcpy3DAsync_v2 | cuMemcpy3DAsync_v2_ptsz | cuMemcpy3DPeerAsync | cuMemcpy3DPeerAsync_ptsz
-        (params: Option<&Copy3d>, stream: u64) => |call| queued(call, stream, copy_3d(params));
+        (params: Option<&Copy3d>, stream: u64) => |call| call.work_on(stream).record(|done| done.copies(copy_3d(params)));
+    cuMemcpyWithAttributesAsync | cuMemcpyWithAttributesAsync_ptsz
+        (to: u64, from: u64, bytes: u64, attributes: Opaque, stream: u64)
+        => |call| queued(call, stream, copy(unified(to), unified(from), bytes));
+    cuMemcpy3DWithAttributesAsync | cuMemcpy3DWithAttributesAsync_ptsz (copy: Array<BatchCopy3d>, flags: u64, stream: u64)
+        => |call| batch_3d(call.work_on(stream), copy, 1);
 
     cuMemcpyBatchAsync | cuMemcpyBatchAsync_ptsz (
         to: Array<u64>, from: Array<u64>, bytes: Array<u64>, count: usize,
         attributes: Opaque, attribute_indices: Opaque, attribute_count: usize, failed_index: Opaque, stream: u64
-    ) => |call| batch(call.work_on(stream), [to, from, bytes], count);
+    ) => |call| call.work_on(stream).record(|done| done.copy_batch([to, from, bytes], count));
     cuMemcpyBatchAsync_v2 | cuMemcpyBatchAsync_v2_ptsz (
         to: Array<u64>, from: Array<u64>, bytes: Array<u64>, count: usize,
         attributes: Opaque, attribute_indices: Opaque, attribute_count: usize, stream: u64
-    ) => |call| batch(call.work_on(stream), [to, from, bytes], count);
+    ) => |call| call.work_on(stream).record(|done| done.copy_batch([to, from, bytes], count));
     cuMemcpy3DBatchAsync | cuMemcpy3DBatchAsync_ptsz
         (count: usize, copies: Array<BatchCopy3d>, failed_index: Opaque, flags: u64, stream: u64)
         => |call| batch_3d(call.work_on(stream), copies, count);
     cuMemcpy3DBatchAsync_v2 | cuMemcpy3DBatchAsync_v2_ptsz
         (count: usize, copies: Array<BatchCopy3d>, flags: u64, stream: u64)
         => |call| batch_3d(call.work_on(stream), copies, count);
+    cuFabricCpyBatchAsync | cuFabricCpyBatchAsync_ptsz (count: usize, copies: Array<FabricCopy>, flags: u64, stream: u64)
+        => |call| call.work_on(stream).record(|done| done.fabric_batch(copies, count));
 
     cuMemsetD8_v2 | cuMemsetD8_v2_ptds (to: u64, value: u8, count: u64)
         => |call| call.work_on(0).record(|_| fill(to, 0, value, count, 1));
@@ -99,14 +108,6 @@ fn queued(call: Call, stream: u64, copy: Copy) -> CuResult {
     call.work_on(stream).record(|_| Kind::Copy(copy))
 }
 
-fn batch(call: Call, columns: [Array<u64>; 3], count: usize) -> CuResult {
-    call.record(|done| {
-        let [to, from, bytes] = columns.map(|column| done.array(column, count));
-        let rows = to.into_iter().zip(from).zip(bytes);
-        done.batch(rows.map(|((to, from), bytes)| Kind::Copy(copy(unified(to), unified(from), bytes))))
-    })
-}
-
 fn batch_3d(call: Call, copies: Array<BatchCopy3d>, count: usize) -> CuResult {
-    call.record(|done| done.batch(done.array(copies, count).into_iter().map(batch_copy_3d)))
+    call.record(|done| done.copies(done.array(copies, count).iter().flat_map(batch_copy_3d)))
 }

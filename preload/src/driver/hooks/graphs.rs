@@ -7,7 +7,8 @@ use graphwatch_protos::trace::{
 
 use super::*;
 use crate::driver::captures;
-use crate::{callouts, cupti};
+use crate::driver::host_memory::{self, Owner};
+use crate::{callouts, cupti, record};
 
 hooks! {
     cuStreamBeginCapture | cuStreamBeginCapture_ptsz (stream: u64)
@@ -17,6 +18,10 @@ hooks! {
     cuStreamBeginCaptureToGraph | cuStreamBeginCaptureToGraph_ptsz
         (stream: u64, graph: u64, after: Opaque, edges: Opaque, count: usize, mode: i32)
         => |call| begin_capture(call.on(stream), mode, true);
+    // The capture replaces the graph's nodes, so it is written like one that fills a new graph.
+    cuStreamBeginRecaptureToGraph | cuStreamBeginRecaptureToGraph_ptsz
+        (stream: u64, mode: i32, graph: u64, callback: Opaque, data: Opaque)
+        => |call| begin_capture(call.on(stream), mode, false);
     cuStreamEndCapture | cuStreamEndCapture_ptsz (stream: u64, graph: Out) => |call| end_capture(call.on(stream), graph);
     cuThreadExchangeStreamCaptureMode (mode: Out<i32>) => |call| {
         // The driver overwrites it with the previous mode.
@@ -33,8 +38,15 @@ hooks! {
     cuGraphCreate (graph: Out, flags: u32)
         => |call| call.rare().record(|done| Kind::GraphCreate(GraphCreate { graph: done.out(graph) }));
     cuGraphClone (graph: Out, original: u64)
-        => |call| call.rare().record(|done| Kind::GraphClone(GraphClone { graph: done.out(graph), original }));
-    cuGraphDestroy (graph: u64) => |call| call.rare().release(Kind::GraphDestroy(GraphDestroy { graph }));
+        => |call| call.rare().record(|done| {
+            let graph = done.out(graph);
+            host_memory::copy_graph(original, Owner::Graph(graph));
+            Kind::GraphClone(GraphClone { graph, original })
+        });
+    cuGraphDestroy (graph: u64) => |call| {
+        record::enter(|_| host_memory::forget(Owner::Graph(graph)));
+        call.rare().release(Kind::GraphDestroy(GraphDestroy { graph }))
+    };
 
     cuGraphInstantiate | cuGraphInstantiate_v2 (exec: Out, graph: u64, bad_node: Opaque, log: Opaque, log_bytes: usize)
         => |call| instantiate(call, exec, graph, 0);
@@ -46,6 +58,7 @@ hooks! {
     cuGraphExecUpdate_v2 (exec: u64, graph: u64, outcome: Opaque) => |call| update(call, exec, graph);
     cuGraphExecDestroy (exec: u64) => |call| {
         call_out(|| callouts::graph_exec_destroying(exec));
+        record::enter(|_| host_memory::forget(Owner::Exec(exec)));
         call.rare().release(Kind::GraphExecDestroy(GraphExecDestroy { exec }))
     };
 
@@ -61,6 +74,9 @@ fn begin_capture(call: Call, mode: i32, into_existing: bool) -> CuResult {
             captures::active_on(stream)
         });
         let (capture_id, graph) = capture.flatten().map_or((0, 0), |capture| (capture.id, capture.graph));
+        if !into_existing {
+            host_memory::forget(Owner::Graph(graph));
+        }
         Kind::CaptureBegin(CaptureBegin { mode, capture_id, graph, into_existing })
     });
     if result == SUCCESS {
@@ -73,7 +89,9 @@ fn end_capture(call: Call, graph: Out) -> CuResult {
     let stream = call.stream();
     let result = call.rare().record(|done| {
         captures::end_returned(done.event.result);
-        Kind::CaptureEnd(CaptureEnd { graph: done.out(graph) })
+        let graph = done.out(graph);
+        host_memory::check(done.thread, Owner::Graph(graph));
+        Kind::CaptureEnd(CaptureEnd { graph })
     });
     call_out(|| callouts::capture_ended(stream, graph.filter(|_| result == SUCCESS).map_or(0, |graph| graph.get())));
     result
@@ -89,6 +107,7 @@ fn instantiate(call: Call, exec: Out, graph: u64, flags: u64) -> CuResult {
     call_out(callouts::graph_instantiating);
     let result = call.rare().record(|done| {
         let exec = done.out(exec);
+        host_memory::copy_graph(graph, Owner::Exec(exec));
         // SAFETY: the driver has just made it.
         let gpu_graph = if done.succeeded() { unsafe { cupti::graph_number(exec) } } else { 0 };
         Kind::GraphInstantiate(GraphInstantiate { exec, graph, flags, gpu_graph })
@@ -100,11 +119,19 @@ fn instantiate(call: Call, exec: Out, graph: u64, flags: u64) -> CuResult {
 }
 
 fn update(call: Call, exec: u64, graph: u64) -> CuResult {
-    call.record(|_| Kind::GraphExecUpdate(GraphExecUpdate { exec, graph }))
+    call.record(|done| {
+        if done.succeeded() {
+            host_memory::copy_graph(graph, Owner::Exec(exec));
+        }
+        Kind::GraphExecUpdate(GraphExecUpdate { exec, graph })
+    })
 }
 
 fn launch(call: Call, exec: u64) -> CuResult {
     let stream = call.stream();
     call_out(|| callouts::before_graph_launch(exec, stream));
+    if host_memory::is_in_use() {
+        record::enter(|thread| host_memory::check(thread, Owner::Exec(exec)));
+    }
     call.record(|_| Kind::GraphLaunch(GraphLaunch { exec }))
 }

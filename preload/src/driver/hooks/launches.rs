@@ -20,7 +20,9 @@ hooks! {
     cuLaunchKernelEx | cuLaunchKernelEx_ptsz
         (config: Option<&LaunchConfig>, function: u64, separate: *const *const u8, extra: *const usize)
         => |call| match config {
-            Some(&LaunchConfig { grid, block, shared_bytes, stream }) => call.work_on(stream).record(|done| {
+            Some(config) => call.work_on(config.stream).record(|done| {
+                let LaunchConfig { grid, block, shared_bytes, .. } = *config;
+                done.launch_attributes(config);
                 let arguments = KernelArguments { separate, extra };
                 done.launch(&KernelParams { function, grid, block, shared_bytes, arguments })
             }),
@@ -28,6 +30,8 @@ hooks! {
         };
 
     cuLaunchHostFunc | cuLaunchHostFunc_ptsz (stream: u64, function: Opaque, data: Opaque)
+        => |call| call.work_on(stream).record(|_| HOST_FUNCTION);
+    cuLaunchHostFunc_v2 | cuLaunchHostFunc_v2_ptsz (stream: u64, function: Opaque, data: Opaque, sync_mode: u32)
         => |call| call.work_on(stream).record(|_| HOST_FUNCTION);
     cuStreamAddCallback | cuStreamAddCallback_ptsz (stream: u64, function: Opaque, data: Opaque, flags: u32)
         => |call| call.work_on(stream).record(|_| HOST_FUNCTION);

@@ -16,6 +16,7 @@ use graphwatch_protos::trace::event::Kind;
 
 use super::abi::*;
 use super::call::{Call, Done};
+use super::copies::*;
 use super::table::{Hook, hooks};
 use super::work::*;
 

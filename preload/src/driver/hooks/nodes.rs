@@ -8,9 +8,10 @@ use super::*;
 hooks! {
     cuGraphAddNode (node: Out, graph: u64, after: Array<u64>, count: usize, params: Option<&NodeParams>)
         => |call| add(call, node, graph, (after, count), |done| done.any_node(params));
-    cuGraphAddNode_v2 (node: Out, graph: u64, after: Array<u64>, edges: Opaque, count: usize, params: Option<&NodeParams>)
+    cuGraphAddNode_v2 | cuGraphAddNode_v3
+        (node: Out, graph: u64, after: Array<u64>, edges: Opaque, count: usize, params: Option<&NodeParams>)
         => |call| add(call, node, graph, (after, count), |done| done.any_node(params));
-    cuGraphNodeSetParams (node: u64, params: Option<&NodeParams>)
+    cuGraphNodeSetParams | cuGraphNodeSetParams_v2 (node: u64, params: Option<&NodeParams>)
         => |call| change(call, None, node, |done| done.any_node(params));
     cuGraphExecNodeSetParams (exec: u64, node: u64, params: Option<&NodeParams>)
         => |call| change(call, Some(exec), node, |done| done.any_node(params));
@@ -27,13 +28,20 @@ hooks! {
         => |call| change(call, None, node, |done| Some(done.kernel_node(params?)));
     cuGraphExecKernelNodeSetParams_v2 (exec: u64, node: u64, params: Option<&KernelParamsV2>)
         => |call| change(call, Some(exec), node, |done| Some(done.kernel_node(params?)));
+    cuGraphKernelNodeSetAttribute (node: u64, attribute: u32, value: Array<u32>) => |call| match attribute {
+        LaunchAttribute::DEVICE_UPDATABLE => call.record(|done| match done.element(value, 0) {
+            None | Some(0) => None,
+            Some(_) => Some(updatable_on_device(node)),
+        }),
+        _ => call.if_it_fails(),
+    };
 
     cuGraphAddMemcpyNode (node: Out, graph: u64, after: Array<u64>, count: usize, params: Option<&Copy3d>, context: u64)
-        => |call| add(call, node, graph, (after, count), |_| Kind::Copy(copy_3d(params)));
+        => |call| add(call, node, graph, (after, count), |done| done.copies(copy_3d(params)));
     cuGraphMemcpyNodeSetParams (node: u64, params: Option<&Copy3d>)
-        => |call| change(call, None, node, |_| Kind::Copy(copy_3d(params)));
+        => |call| change(call, None, node, |done| done.copies(copy_3d(params)));
     cuGraphExecMemcpyNodeSetParams (exec: u64, node: u64, params: Option<&Copy3d>, context: u64)
-        => |call| change(call, Some(exec), node, |_| Kind::Copy(copy_3d(params)));
+        => |call| change(call, Some(exec), node, |done| done.copies(copy_3d(params)));
 
     cuGraphAddMemsetNode
         (node: Out, graph: u64, after: Array<u64>, count: usize, params: Option<&MemsetParams>, context: u64)

@@ -1,6 +1,6 @@
 //! Finding functions, starting the driver, and contexts.
 
-use graphwatch_protos::trace::ContextDestroy;
+use graphwatch_protos::trace::{ContextDestroy, GreenContext};
 
 use super::*;
 use crate::driver::library::LogCallback;
@@ -28,7 +28,11 @@ hooks! {
     cuDevicePrimaryCtxRelease | cuDevicePrimaryCtxRelease_v2 (device: i32) => |call| release_primary(call, device);
     cuDevicePrimaryCtxReset | cuDevicePrimaryCtxReset_v2 (device: i32)
         => |call| destroy(call, || contexts::primary(device));
-    cuCtxDestroy | cuCtxDestroy_v2 (context: u64) => |call| destroy(call, || Some(context));
+    cuGreenCtxCreate (green: Out, resources: Opaque, device: i32, flags: u32) => |call| call.rare().record(|done| {
+        let context = done.succeeded().then(|| contexts::add_green(done.out(green), device))?;
+        Some(Kind::GreenContext(GreenContext { context }))
+    });
+    cuCtxDestroy | cuCtxDestroy_v2 | cuGreenCtxDestroy (context: u64) => |call| destroy(call, || Some(context));
     cuCtxSetLimit (limit: u32, value: usize) => |call| call.rare().plain();
 }
 

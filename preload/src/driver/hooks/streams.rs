@@ -1,7 +1,7 @@
 //! Streams, events, and the host's waits for them.
 
 use graphwatch_protos::trace::host_sync::Scope;
-use graphwatch_protos::trace::{EventDestroy, HostSync, StreamCreate, StreamDestroy};
+use graphwatch_protos::trace::{ContextEvent, EventDestroy, EventShared, HostSync, StreamCreate, StreamDestroy};
 
 use super::*;
 use crate::driver::contexts;
@@ -10,9 +10,12 @@ use crate::driver::contexts;
 const FIRST_FLAG: u32 = 1;
 
 hooks! {
-    cuStreamCreate (stream: Out, flags: u32) => |call| create(call, stream, flags);
-    cuStreamCreateWithPriority (stream: Out, flags: u32, priority: i32) => |call| create(call, stream, flags);
-    cuGreenCtxStreamCreate (stream: Out, context: u64, flags: u32, priority: i32) => |call| create(call, stream, flags);
+    cuStreamCreate (stream: Out, flags: u32) => |call| call.record(|done| created(done, stream, flags));
+    cuStreamCreateWithPriority (stream: Out, flags: u32, priority: i32) => |call| call.record(|done| created(done, stream, flags));
+    cuGreenCtxStreamCreate (stream: Out, context: u64, flags: u32, priority: i32) => |call| call.record(|done| {
+        done.event.context = contexts::id_of(context).unwrap_or(done.event.context);
+        created(done, stream, flags)
+    });
     cuStreamDestroy | cuStreamDestroy_v2 (stream: u64)
         => |call| call.on(stream).rare().release(Kind::StreamDestroy(StreamDestroy {}));
 
@@ -23,8 +26,11 @@ hooks! {
     cuStreamWaitEvent | cuStreamWaitEvent_ptsz (stream: u64, event: u64, flags: u32)
         => |call| call.work_on(stream).record(|_| event_wait(event, flags & FIRST_FLAG != 0));
     cuEventDestroy | cuEventDestroy_v2 (event: u64) => |call| call.release(Kind::EventDestroy(EventDestroy { event }));
-    cuCtxRecordEvent | cuCtxWaitEvent | cuGreenCtxRecordEvent | cuGreenCtxWaitEvent (context: u64, event: u64)
-        => |call| call.plain();
+    cuCtxRecordEvent | cuGreenCtxRecordEvent (context: u64, event: u64) => |call| context_event(call, context, event, false);
+    cuCtxWaitEvent | cuGreenCtxWaitEvent (context: u64, event: u64) => |call| context_event(call, context, event, true);
+    cuIpcGetEventHandle (handle: Opaque, event: u64) => |call| call.record(|_| Kind::EventShared(EventShared { event }));
+    cuIpcOpenEventHandle (event: Out, handle: IpcHandle)
+        => |call| call.record(|done| Kind::EventShared(EventShared { event: done.out(event) }));
 
     cuStreamSynchronize | cuStreamSynchronize_ptsz (stream: u64)
         => |call| call.on(stream).record(|_| sync(Scope::Stream, 0, false));
@@ -72,10 +78,15 @@ hooks! {
         (stream: u64, attribute: u32, value: Opaque) => |call| call.on(stream).if_it_fails();
 }
 
-fn create(call: Call, stream: Out, flags: u32) -> CuResult {
+fn created(done: &mut Done, stream: Out, flags: u32) -> Kind {
+    done.event.stream = done.out(stream);
+    Kind::StreamCreate(StreamCreate { non_blocking: flags & FIRST_FLAG != 0 })
+}
+
+fn context_event(call: Call, handle: u64, event: u64, waits: bool) -> CuResult {
     call.record(|done| {
-        done.event.stream = done.out(stream);
-        Kind::StreamCreate(StreamCreate { non_blocking: flags & FIRST_FLAG != 0 })
+        let context = if handle != 0 && done.succeeded() { contexts::learn(handle)? } else { done.event.context };
+        Some(Kind::ContextEvent(ContextEvent { context, event, waits }))
     })
 }
 

@@ -1,0 +1,88 @@
+// Graphs that copy from or to pageable memory. Each scenario prints that memory's address.
+#include <sys/mman.h>
+
+#include "support.h"
+
+static CUstream stream;
+static CUdeviceptr buffer;
+
+static void begin(void) {
+  start_cuda();
+  stream = new_stream();
+  buffer = new_buffer(256);
+  CHECK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+}
+
+static void upload(const void *host, size_t bytes) { CHECK(cuMemcpyAsync(buffer, (CUdeviceptr)host, bytes, stream)); }
+
+static void rewritten(void) {
+  static int value;
+  begin();
+  upload(&value, sizeof value);
+  value = 1;
+  upload(&value, sizeof value);
+  value = 2;
+  CUgraphExec exec = finish_capture(stream);
+  CHECK(cuGraphLaunch(exec, stream));
+  value = 3;
+  CHECK(cuGraphLaunch(exec, stream));
+  PRINT(&value);
+}
+
+static void __attribute__((noinline)) upload_local(void) {
+  int local = 1;
+  upload(&local, sizeof local);
+  PRINT(&local);
+}
+
+static void frame_returned(void) {
+  begin();
+  upload_local();
+  CHECK(cuGraphLaunch(finish_capture(stream), stream));
+}
+
+static void unmapped(void) {
+  CUcontext context = start_cuda();
+  void *pages = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  CUDA_MEMCPY3D download = {.srcMemoryType = CU_MEMORYTYPE_DEVICE, .srcDevice = new_buffer(256),
+                            .dstMemoryType = CU_MEMORYTYPE_HOST, .dstHost = pages,
+                            .WidthInBytes = 256, .Height = 1, .Depth = 1};
+  CUgraph graph;
+  CUgraphNode node;
+  CUgraphExec exec;
+  CHECK(cuGraphCreate(&graph, 0));
+  CHECK(cuGraphAddMemcpyNode(&node, graph, NULL, 0, &download, context));
+  CHECK(cuGraphInstantiate(&exec, graph, 0));
+  CHECK(cuGraphLaunch(exec, NULL));
+  CHECK(munmap(pages, 4096));
+  for (int launch = 0; launch < 2; launch++) CHECK(cuGraphLaunch(exec, NULL));
+  PRINT(pages);
+}
+
+// A source that stays as it is and a destination that changes, both in a frame that outlives the launches.
+static void outlives(void) {
+  int source = 1, destination = 0;
+  begin();
+  upload(&source, sizeof source);
+  CHECK(cuMemcpyDtoHAsync(&destination, buffer, sizeof destination, stream));
+  CUgraphExec exec = finish_capture(stream);
+  for (; destination < 3; destination++) CHECK(cuGraphLaunch(exec, stream));
+  PRINT(&source);
+}
+
+static void pinned(void) {
+  int *value;
+  start_cuda();
+  CHECK(cuMemAllocHost((void **)&value, sizeof *value));
+  begin();
+  upload(value, sizeof *value);
+  *value = 1;
+  CHECK(cuGraphLaunch(finish_capture(stream), stream));
+  PRINT(value);
+}
+
+int main(int argc, char **argv) {
+  Scenario scenarios[] = {SCENARIO(rewritten), SCENARIO(frame_returned), SCENARIO(unmapped), SCENARIO(outlives),
+                          SCENARIO(pinned)};
+  return run_scenario(scenarios, COUNT(scenarios), argc, argv);
+}
