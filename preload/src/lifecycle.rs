@@ -5,7 +5,11 @@ use std::ptr;
 
 use graphwatch_protos::trace::process_end::Cause;
 
-use crate::{callouts, crash, fork_gate, process, record, writer};
+use crate::adapters::{self, Moment};
+use crate::identity::{self, environment};
+use crate::interpose::next;
+use crate::sys::{self, fork_gate};
+use crate::{crash, driver, nvtx, process, record, writer};
 
 unsafe extern "C" {
     fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
@@ -16,10 +20,13 @@ unsafe extern "C" {
 fn loaded() {
     // The hook belongs to this library's copy of `std`, so a Rust program keeps its own.
     std::panic::set_hook(Box::new(|panic| {
-        writer::warn(&format!("recording stopped by an internal error: {}", panic.to_string().replace('\n', " ")));
+        sys::warn(&format!("recording stopped by an internal error: {}", panic.to_string().replace('\n', " ")));
     }));
-    record::contain(|| {
-        process::begin();
+    sys::if_recording(|| {
+        next::resolve_all();
+        identity::begin();
+        environment::adopt();
+        record::thread_exit_key();
         writer::read_settings();
         crash::arm();
         // SAFETY: the handlers live as long as the process, since the library is linked with `-z nodelete`.
@@ -29,13 +36,13 @@ fn loaded() {
             libc::pthread_atfork(Some(forking), Some(fork_gate::open_in_parent), Some(forked));
             on_exit(exiting, ptr::null_mut());
         }
-        callouts::library_loaded();
+        nvtx::find_next_getenv();
     });
 }
 
 extern "C" fn forking() {
     process::before_fork();
-    record::shield(fork_gate::close);
+    sys::catch_panic(fork_gate::close);
 }
 
 /// The parent writes the events that the child inherited, and its other threads may have been halfway through
@@ -44,10 +51,11 @@ extern "C" fn forked() {
     fork_gate::open_in_child();
     record::forget_parent();
     writer::forget_parent();
-    crate::driver::forget_parent();
+    driver::forget_parent();
     crash::reset_after_fork();
-    process::begin_after_fork();
-    record::contain(callouts::forked_child);
+    identity::begin();
+    process::in_fork_child();
+    sys::if_recording(|| adapters::notify(Moment::ForkedChild));
 }
 
 extern "C" fn exiting(_status: c_int, _: *mut c_void) {
@@ -55,6 +63,6 @@ extern "C" fn exiting(_status: c_int, _: *mut c_void) {
     if writer::has_trace() {
         writer::begin_exit();
         writer::finish(Cause::Exit);
-        record::enter(|thread| thread.write_through = true);
+        record::with_recorder(|thread| thread.flush = Some(writer::flush));
     }
 }

@@ -27,10 +27,12 @@ pub mod trace {
     /// A kernel parameter up to this size is recorded whole; of a larger one, only the pointers are.
     pub const SMALL_PARAMETER_BYTES: usize = 64;
 
-    /// The name of the `Capability` that says whether CUPTI is timing the GPU.
+    /// The name of the `Capability` that says whether the GPU is being timed.
     pub const GPU_TIME: &str = "gpu-time";
     /// Its detail starts with this when every kernel is timed.
     pub const PER_KERNEL: &str = "kernels";
+    /// Its detail starts with this when replays are timed with CUDA events, and not by CUPTI.
+    pub const BY_EVENTS: &str = "events";
 
     /// The name of the `Capability` that says whether `HostMemoryChange` is recorded. It precedes the first copy
     /// node that uses pageable memory.

@@ -6,6 +6,7 @@ turns on one core, in a shuffled order, and each timing is divided by the median
 """
 
 import argparse
+import importlib.util
 import json
 import math
 import os
@@ -26,9 +27,13 @@ class Workload:
     label: str
     timings: float = 1  # in each round
     turns: int = 1  # in each timing. A shared host's speed drifts, so turns are short.
+    script: str = "gpu_worker.py"
 
 
+VLLM = "vllm_worker.py"
 TIMED = {
+    "vllm_1": Workload("vLLM decode, batch 1", timings=12, script=VLLM),
+    "vllm_64": Workload("vLLM decode, batch 64", timings=12, script=VLLM),
     "tiny_op": Workload("tiny op", timings=12),
     "replay": Workload("replay of 200 nodes"),
     "train_step": Workload("training step"),
@@ -57,7 +62,10 @@ WATCHERS = {
         workloads=(*TIMED,),
     ),
     "default": Watcher("graphwatch, default", preloaded=True, workloads=(*TIMED,)),
-    "cupti": Watcher("CUPTI's graph tracing alone", peer="cupti", workloads=(*TIMED,)),
+    "graphs": Watcher(
+        "GRAPHWATCH_GPU=graphs", settings={"GRAPHWATCH_GPU": "graphs"}, preloaded=True, workloads=(*TIMED,)
+    ),
+    "cupti": Watcher("CUPTI's graph tracing alone", peer="cupti"),
     "profiler": Watcher("torch.profiler, CUDA only", peer="profiler"),
     "profiler-stacks": Watcher("torch.profiler, stacks and memory", peer="profiler-stacks"),
     "memory-history": Watcher("PyTorch's memory history", peer="memory-history"),
@@ -65,12 +73,12 @@ WATCHERS = {
 
 
 class Worker:
-    def __init__(self, watcher, binaries, trace):
+    def __init__(self, watcher, binaries, trace, script):
         self.watcher, self.trace = watcher, trace
         environment = os.environ | watcher.settings
         if watcher.preloaded:
             environment |= {"LD_PRELOAD": str(binaries / "libgraphwatch.so"), "GRAPHWATCH_OUTPUT": str(trace)}
-        command = [sys.executable, HERE / "gpu_worker.py", *watcher.peer.split()]
+        command = [sys.executable, HERE / script, *watcher.peer.split()]
         self.process = subprocess.Popen(
             command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
         )
@@ -81,10 +89,6 @@ class Worker:
         if not answer:
             sys.exit(f"the worker for '{self.watcher.label}' died during {command}")
         return json.loads(answer)
-
-    def warm_up(self):
-        for command in ("train_step", "tiny_op", "replay", "pin"):
-            self.ask(command)
 
 
 @dataclass
@@ -138,36 +142,41 @@ def print_table(watchers, columns):
 
 
 def trace_is_whole(worker, totals, kernels_in_a_step, binaries):
-    """The set-up launches a few kernels too, so the timed ones are a lower bound. Replays must match exactly."""
+    """The set-up launches a few kernels too, so the timed ones are a lower bound. So are vLLM's replays."""
     command = [binaries / "graphwatch", "analyze", worker.trace, "--format", "json", "--no-perfetto"]
     report = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=False).stdout)
     seen, coverage = report["summary"], report["coverage"]
     launches = totals["tiny_ops"] + totals["train_steps"] * kernels_in_a_step
+    replays = totals["replays"] + totals["decode_steps"]
     print(
         f"{worker.watcher.label}: {seen['launches']:,} launches recorded for {launches:,} timed, "
-        f"{seen['replays']:,} of {totals['replays']:,} replays, {coverage['dropped_events']} events dropped, "
+        f"{seen['replays']:,} replays for {replays:,}, {coverage['dropped_events']} events dropped, "
         f"{worker.trace.stat().st_size / seen['events']:.1f} bytes an event"
     )
     whole = coverage["complete"] and not coverage["dropped_events"]
-    return whole and seen["launches"] >= launches and seen["replays"] == totals["replays"]
+    replays_match = seen["replays"] >= replays if totals["decode_steps"] else seen["replays"] == replays
+    return whole and seen["launches"] >= launches and replays_match
 
 
-def run(options, folder):
+def run(options, folder, script):
+    """Returns the labels of the watchers that did not record everything."""
     binaries = options.bin.resolve()
+    names = [name for name in TIMED if name in options.workloads and TIMED[name].script == script]
     watchers = [watcher for name, watcher in WATCHERS.items() if name == "bare" or name in options.watchers]
+    watchers = [watcher for watcher in watchers if set(names) & set(watcher.workloads)]
     copies = [watcher for watcher in watchers for _ in range(options.processes)]
-    workers = [Worker(watcher, binaries, folder / f"{index}.pb") for index, watcher in enumerate(copies)]
+    workers = [Worker(watcher, binaries, folder / f"{script}{at}.pb", script) for at, watcher in enumerate(copies)]
     for worker in workers:
-        worker.warm_up()
+        worker.ask("warm_up")
 
-    columns = [measure(workers, name, options.rounds) for name in TIMED if name in options.workloads]
-    totals = {worker: worker.ask("totals") for worker in workers}
+    columns = [measure(workers, name, options.rounds) for name in names]
+    totals = {worker: defaultdict(int, worker.ask("totals")) for worker in workers}
     print(
         f"{totals[workers[0]]['gpu']}; {options.rounds} rounds of {options.processes} processes; median (quartiles)\n"
     )
     print_table(watchers, columns)
 
-    kernels_in_a_step = workers[0].ask("kernels_in_a_train_step")
+    kernels_in_a_step = 0 if script == VLLM else workers[0].ask("kernels_in_a_train_step")
     for worker in workers:
         worker.process.stdin.close()
     failed = [worker.watcher.label for worker in workers if worker.process.wait() != 0]
@@ -175,18 +184,24 @@ def run(options, folder):
     for worker in workers:
         if worker.watcher.preloaded and not trace_is_whole(worker, totals[worker], kernels_in_a_step, binaries):
             failed.append(worker.watcher.label)
-    return f"these did not record everything, so their figures do not count: {', '.join(failed)}" if failed else 0
+    return failed
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--bin", type=Path, default=HERE.parents[1] / "target/release", help="graphwatch's folder")
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--processes", type=int, default=3, help="for each watcher; each needs 2 GiB of GPU memory")
+    parser.add_argument("--processes", type=int, default=3, help="for each watcher; each needs up to 5 GiB of GPU memory")
     parser.add_argument("--watchers", nargs="+", choices=WATCHERS, default=list(WATCHERS), help="bare always runs")
     parser.add_argument("--workloads", nargs="+", choices=TIMED, default=list(TIMED))
+    options = parser.parse_args()
+    scripts = list(dict.fromkeys(workload.script for name, workload in TIMED.items() if name in options.workloads))
+    if VLLM in scripts and not importlib.util.find_spec("vllm"):
+        print("skipped: the vLLM workloads, since vllm is not installed")
+        scripts.remove(VLLM)
     with tempfile.TemporaryDirectory() as folder:
-        return run(parser.parse_args(), Path(folder))
+        failed = [label for script in scripts for label in run(options, Path(folder), script)]
+    return f"these did not record everything, so their figures do not count: {', '.join(failed)}" if failed else 0
 
 
 if __name__ == "__main__":

@@ -54,19 +54,21 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--bin", type=Path, default=HERE.parents[1] / "target/release", help="graphwatch's folder")
     parser.add_argument("--seconds", type=float, default=2, help="for each watcher and workload")
-    parser.add_argument("--watchers", nargs="+", choices=WATCHERS, default=["bare", "off", "default", "cupti"])
+    parser.add_argument("--watchers", nargs="+", choices=WATCHERS, default=["bare", "off", "default"])
     parser.add_argument("--workloads", nargs="+", choices=TIMED, default=list(TIMED))
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        workers = [Worker(WATCHERS[name], options.bin.resolve(), f"{folder}/{name}.pb") for name in options.watchers]
-        for worker in workers:
-            worker.warm_up()
-        for workload in options.workloads:
+        for script in dict.fromkeys(TIMED[workload].script for workload in options.workloads):
+            binaries = options.bin.resolve()
+            workers = [Worker(WATCHERS[name], binaries, f"{folder}/{name}.pb", script) for name in options.watchers]
             for worker in workers:
-                print(f"{TIMED[workload].label}; {worker.watcher.label}")
-                print_shares(sample(worker, workload, options.seconds, f"{folder}/perf.data"))
-        for worker in workers:
-            worker.process.communicate()
+                worker.ask("warm_up")
+            for workload in (workload for workload in options.workloads if TIMED[workload].script == script):
+                for worker in workers:
+                    print(f"{TIMED[workload].label}; {worker.watcher.label}")
+                    print_shares(sample(worker, workload, options.seconds, f"{folder}/perf.data"))
+            for worker in workers:
+                worker.process.communicate()
 
 
 if __name__ == "__main__":

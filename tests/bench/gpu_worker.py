@@ -24,7 +24,7 @@ CAPTURES_IN_A_TURN = 20
 
 
 class CuptiGraphTracing:
-    """CUPTI's tracing of whole graphs, with nobody reading the records: the floor under graphwatch's default mode."""
+    """CUPTI's tracing of whole graphs, with nobody reading the records: the floor under graphwatch's `graphs` mode."""
 
     GRAPH_TRACE = 51
     SIZE = ctypes.POINTER(ctypes.c_size_t)
@@ -91,12 +91,34 @@ class Server:
             graph.replay()
 
 
-class Workloads:
+class Commands:
     """Each public method is a command. The timed ones return microseconds for one unit of work."""
 
     def __init__(self):
-        torch.manual_seed(0)
         self.calls = Counter()
+
+    def pin(self):
+        """Moves this thread alone to the core that all workers are timed on. Threads started earlier stay free."""
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+
+    def totals(self):
+        resident_pages = int(Path("/proc/self/statm").read_text().split()[1])
+        return {
+            **self.calls,
+            "resident": resident_pages * os.sysconf("SC_PAGE_SIZE"),
+            "gpu": torch.cuda.get_device_name(),
+        }
+
+
+def serve(commands, answers):
+    for command in sys.stdin:
+        print(json.dumps(getattr(commands, command.strip())()), file=answers, flush=True)
+
+
+class Workloads(Commands):
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
         self.small = torch.randn(1024, device="cuda")
         self.graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(self.graph):
@@ -169,9 +191,9 @@ class Workloads:
         with sdpa_kernel(SDPBackend.FLASH_ATTENTION):  # cuDNN's would be compiled anew for each size
             return self._capture(self.model_server)
 
-    def pin(self):
-        """Moves this thread alone to the core that all workers are timed on. Threads started earlier stay free."""
-        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    def warm_up(self):
+        for command in (self.train_step, self.tiny_op, self.replay, self.pin):
+            command()
 
     def kernels_in_a_train_step(self):
         with profile(activities=[ProfilerActivity.CUDA]) as session:
@@ -179,14 +201,6 @@ class Workloads:
             torch.cuda.synchronize()
         on_gpu = [event for event in session.events() if event.device_type == torch.autograd.DeviceType.CUDA]
         return sum(not event.name.startswith(("Memcpy", "Memset")) and not event.is_user_annotation for event in on_gpu)
-
-    def totals(self):
-        resident_pages = int(Path("/proc/self/statm").read_text().split()[1])
-        return {
-            **self.calls,
-            "resident": resident_pages * os.sysconf("SC_PAGE_SIZE"),
-            "gpu": torch.cuda.get_device_name(),
-        }
 
 
 def main(peer=None):
@@ -196,8 +210,7 @@ def main(peer=None):
     workloads = Workloads()
     if peer in PEERS:
         watcher = PEERS[peer]()
-    for command in sys.stdin:
-        print(json.dumps(getattr(workloads, command.strip())()), flush=True)
+    serve(workloads, sys.stdout)
     if peer:
         os._exit(int(peer == "cupti" and not watcher.buffers))  # a profiler would take minutes over its records
 

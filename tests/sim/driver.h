@@ -67,6 +67,10 @@ bool is_version_of(const char *symbol, const char *name);
 CUresult run_injections(const char *symbol);
 CUresult sticky_error(void);
 void clear_fault(void);
+// Only replays advance the GPU's clock.
+uint64_t gpu_clock(void);
+void run_replay(void);
+bool gpu_is_busy(void);
 // What the host learns by waiting for the GPU, or by asking.
 CUresult wait_for_gpu(void);
 CUresult query_gpu(void);
@@ -125,6 +129,8 @@ struct Event {
   cuuint64_t capture_id;
   NodeSet tips;
   bool recorded;
+  // The GPU's clock when it was last recorded.
+  uint64_t nanoseconds;
 };
 
 // Set while a `_ptsz` or `_ptds` variant runs.

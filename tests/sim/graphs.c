@@ -157,5 +157,7 @@ CUresult cuGraphLaunch(CUgraphExec exec, CUstream stream) {
   ENTER(HOT);
   REQUIRE(is_live(exec), INVALID_VALUE);
   TRY(use_stream(&stream));
-  return check_not_capturing(stream);
+  TRY(check_not_capturing(stream));
+  run_replay();
+  return CUDA_SUCCESS;
 }

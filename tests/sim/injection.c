@@ -16,6 +16,7 @@ static atomic_size_t injection_count;
 static sem_t blocked, unblocked;
 static _Atomic CUresult pending_fault, reported_fault;
 static atomic_bool gpu_busy;
+static _Atomic uint64_t clock_nanoseconds, replay_nanoseconds = 7000;
 
 __attribute__((constructor)) static void make_semaphores(void) {
   sem_init(&blocked, 0, 0);
@@ -55,6 +56,10 @@ CUresult sticky_error(void) { return reported_fault; }
 
 void clear_fault(void) { pending_fault = reported_fault = CUDA_SUCCESS; }
 
+uint64_t gpu_clock(void) { return clock_nanoseconds; }
+void run_replay(void) { clock_nanoseconds += replay_nanoseconds; }
+bool gpu_is_busy(void) { return gpu_busy; }
+
 CUresult wait_for_gpu(void) {
   if (!pending_fault) return CUDA_SUCCESS;
   reported_fault = pending_fault;
@@ -70,3 +75,4 @@ void simWaitUntilBlocked(void) { wait_for(&blocked); }
 void simUnblock(void) { sem_post(&unblocked); }
 void simFault(CUresult error) { pending_fault = error; }
 void simSetBusy(bool busy) { gpu_busy = busy; }
+void simSetReplayTime(uint64_t nanoseconds) { replay_nanoseconds = nanoseconds; }

@@ -109,6 +109,7 @@ CUresult cuEventRecordWithFlags(CUevent event, CUstream stream, unsigned flags) 
   REQUIRE(is_live(event), INVALID_HANDLE);
   if (flags & CU_EVENT_RECORD_EXTERNAL) return submit(stream, CU_GRAPH_NODE_TYPE_EVENT_RECORD);
   TRY(use_stream(&stream));
+  event->nanoseconds = gpu_clock();
   return capture_record(event, stream);
 }
 
@@ -140,6 +141,7 @@ CUresult cuEventElapsedTime_v2(float *milliseconds, CUevent start, CUevent end) 
   REQUIRE(is_live(start) && is_live(end), INVALID_HANDLE);
   TRY(check_not_captured(start, false));
   TRY(check_not_captured(end, false));
-  *milliseconds = 0;
+  if (gpu_is_busy()) return CUDA_ERROR_NOT_READY;
+  *milliseconds = (int64_t)(end->nanoseconds - start->nanoseconds) / 1e6;
   return CUDA_SUCCESS;
 }

@@ -33,7 +33,7 @@ pub struct Run {
     /// Where the trace goes; %h is the host, %p the pid, %r the rank [default: trace.pb]
     #[arg(short, long, value_name = "PATH")]
     output: Option<PathBuf>,
-    /// What to time on the GPU: off, graphs (each replay) or kernels (everything) [default: graphs]
+    /// What to time on the GPU: off, events (replays), or with CUPTI graphs (each replay) or kernels (everything) [default: events]
     #[arg(long, value_name = "MODE", value_parser = gpu_mode)]
     gpu: Option<&'static str>,
     /// The program and its arguments

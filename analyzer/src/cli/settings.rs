@@ -7,7 +7,7 @@ use super::suggest;
 pub const OUTPUT: &str = "GRAPHWATCH_OUTPUT";
 pub const GPU: &str = "GRAPHWATCH_GPU";
 pub const RUN: &str = "GRAPHWATCH_RUN";
-pub const GPU_MODES: [&str; 3] = ["off", "graphs", "kernels"];
+pub const GPU_MODES: [&str; 4] = ["off", "events", "graphs", "kernels"];
 
 const PREFIX: &str = "GRAPHWATCH_";
 /// Each name with the values that it takes; none listed means any.

@@ -1,4 +1,4 @@
-//! Finds the launch that one of CUPTI's records belongs to.
+//! Finds the launch that a record of GPU work belongs to.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -20,11 +20,12 @@ pub struct Launch {
     pub graph: Option<Rc<TimedGraph>>,
 }
 
-/// The second part of each key is the call's sequence.
+/// The second part of a key is the call's sequence.
 #[derive(Default)]
 pub struct Launches {
     by_return_time: BTreeMap<(u64, u64), Launch>,
     by_graph_number: BTreeMap<(u64, u64), Launch>,
+    latest_by_thread: BTreeMap<u32, Launch>,
 }
 
 impl Launches {
@@ -37,6 +38,15 @@ impl Launches {
     /// For a replay that will have only the record of its work.
     pub fn expect_replay(&mut self, call: Call, graph: Rc<TimedGraph>) {
         insert(&mut self.by_graph_number, graph.number.into(), Launch { call, graph: Some(graph) });
+    }
+
+    /// For a replay that is timed only if a mark follows it on its thread.
+    pub fn expect_mark(&mut self, step: &Step, graph: Option<Rc<TimedGraph>>) {
+        self.latest_by_thread.insert(step.event.thread, Launch { call: step.call, graph });
+    }
+
+    pub fn take_latest(&mut self, thread: u32) -> Option<Launch> {
+        self.latest_by_thread.remove(&thread)
     }
 
     /// Of the launches that overlap the record, the one whose start and end are nearest to its own.

@@ -1,4 +1,4 @@
-//! Ties CUPTI's records, which arrive late and out of order, to the calls that launched their work.
+//! Ties the records of GPU work, which arrive late and out of order, to the calls that launched their work.
 
 mod launches;
 mod nodes;
@@ -6,7 +6,7 @@ mod nodes;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use graphwatch_protos::trace::{GPU_TIME, GpuCall, GpuWork, PER_KERNEL, event::Kind, gpu_work};
+use graphwatch_protos::trace::{BY_EVENTS, GPU_TIME, GpuCall, GpuWork, PER_KERNEL, event::Kind, gpu_work};
 use smallvec::SmallVec;
 
 use launches::{Launch, Launches};
@@ -45,6 +45,7 @@ struct Correlation {
 pub struct GpuTime {
     active: bool,
     per_kernel: bool,
+    by_events: bool,
     launches: Launches,
     nodes: Nodes,
     /// Closed in the order of their ids, which is that of the launches, whatever order the records came in.
@@ -58,7 +59,7 @@ impl GpuTime {
         self.per_kernel
     }
 
-    /// Whether the step launched work that CUPTI should report.
+    /// Whether the step launched work whose time may be reported.
     pub fn is_timed(&self, step: &Step) -> bool {
         match step.effect {
             Effect::Replayed(..) => self.active,
@@ -75,6 +76,7 @@ impl GpuTime {
             Some(Kind::Capability(sense)) if sense.name == GPU_TIME => {
                 self.active = sense.active;
                 self.per_kernel |= sense.active && sense.detail.starts_with(PER_KERNEL);
+                self.by_events |= sense.active && sense.detail.starts_with(BY_EVENTS);
             }
             _ if self.is_timed(step) => self.expect(step),
             _ if self.active => self.nodes.observe(process, step),
@@ -93,7 +95,12 @@ impl GpuTime {
                 self.update(process, work.correlation, |known| known.waiting.push(*work), &mut found);
             }
             Some(Kind::GpuCall(call)) => {
-                self.update(process, call.correlation, |known| known.call = Some(*call), &mut found);
+                let launch = self.launches.take_latest(step.event.thread);
+                let add = |known: &mut Correlation| {
+                    known.call = Some(*call);
+                    known.launch = known.launch.take().or(launch);
+                };
+                self.update(process, call.correlation, add, &mut found);
             }
             _ => {}
         }
@@ -110,7 +117,9 @@ impl GpuTime {
             Effect::Replayed(id, _) => self.nodes.graph(id).cloned(),
             _ => None,
         };
-        if self.per_kernel {
+        if self.by_events {
+            self.launches.expect_mark(step, graph);
+        } else if self.per_kernel {
             self.launches.expect_call(step, graph);
         } else if let Some(graph) = graph {
             self.launches.expect_replay(step.call, graph);
@@ -133,6 +142,9 @@ impl GpuTime {
         if let Some(call) = known.call.filter(|_| !known.waiting.is_empty()) {
             known.launch = known.launch.take().or_else(|| self.launches.take_by_time(&call));
             self.waiting -= known.release(process, &self.nodes, found);
+            if self.by_events {
+                self.open.remove(&id);
+            }
         }
         while self.waiting > MOST_WAITING && self.close_oldest(process, found) {}
     }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use graphwatch_protos::trace::{BY_EVENTS, GPU_TIME};
 use serde::Serialize;
 
 use super::processes::{ProcessEntry, did_gpu_work, name_group};
@@ -22,6 +23,7 @@ pub struct Coverage {
     pub(super) losses: Vec<String>,
     /// What else could not be seen, as sentences.
     pub(super) limits: Vec<String>,
+    timed_replays: u64,
     graph_nodes: u64,
     trusted_node_share: Option<f64>,
     pub(super) capabilities: Vec<Capability>,
@@ -36,13 +38,14 @@ pub struct Capability {
 }
 
 impl Coverage {
-    pub(super) fn new(processes: &[Process], damage: &[Damage]) -> Self {
+    pub(super) fn new(processes: &[Process], damage: &[Damage], timed_replays: u64) -> Self {
         let sum = |count: fn(&Process) -> u64| processes.iter().map(count).fold(0, u64::saturating_add);
         let (nodes, trusted) = (sum(|process| process.tally.nodes), sum(|process| process.tally.trusted_nodes));
         let mut coverage = Self {
             dropped_events: sum(|process| process.tally.dropped_events),
             missing_chunks: sum(|process| process.tally.missing_chunks),
             losses: damage.iter().map(Damage::to_string).collect(),
+            timed_replays,
             graph_nodes: nodes,
             trusted_node_share: (nodes > 0).then(|| trusted as f64 / nodes as f64),
             children_without_library: processes.iter().flat_map(|process| &process.tally.unwatched).cloned().collect(),
@@ -52,6 +55,7 @@ impl Coverage {
         coverage.complete = coverage.losses.is_empty();
         coverage.add_children();
         coverage.add_senses(processes);
+        coverage.add_timing(sum(|process| process.tally.replays));
         if trusted < nodes {
             coverage.limits.push(format!(
                 "the pointers of {trusted} of {} ({}%) are trusted; a doubtful pointer alone makes no finding",
@@ -83,6 +87,17 @@ impl Coverage {
         };
         if let Some(unfinished) = named(processes, is_cut_short) {
             self.losses.push(format!("no end was recorded for {unfinished}: killed, still running, or cut off"));
+        }
+    }
+
+    fn add_timing(&mut self, replays: u64) {
+        let mode = self.capabilities.iter().find(|capability| capability.name == GPU_TIME && capability.active);
+        if self.timed_replays < replays && (mode.is_some() || self.timed_replays > 0) {
+            let why = match mode.is_some_and(|mode| mode.detail.starts_with(BY_EVENTS)) {
+                true => ": short graphs are sampled, and a graph that signals the host is not timed",
+                false => "",
+            };
+            self.limits.push(format!("{} of {} were timed{why}", self.timed_replays, counted(replays, "replay")));
         }
     }
 

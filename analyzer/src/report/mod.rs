@@ -103,7 +103,7 @@ impl Report {
             schema: SCHEMA,
             summary: Totals::new(input, processes, found - findings.len()),
             findings,
-            coverage: Coverage::new(processes, &input.damage),
+            coverage: Coverage::new(processes, &input.damage, costs.timed_replays()),
             profile: costs.profile(processes, &mut stacks),
             timeline: None,
             processes: processes.iter().map(ProcessEntry::new).collect(),

@@ -151,6 +151,12 @@ impl Summary {
         }
     }
 
+    /// How many replays have a GPU time.
+    pub(crate) fn timed_replays(&self) -> u64 {
+        let totals = self.processes.iter().filter_map(|(costs, _)| costs.gpu_work.get(&gpu_work::Kind::Replay));
+        totals.map(|total| total.count).sum()
+    }
+
     /// The median GPU time of a graph's replays, in nanoseconds.
     pub fn replay_time(&self, process: usize, graph: GraphId) -> Option<u64> {
         self.graph(process, graph)?.replay_times.percentile(50)

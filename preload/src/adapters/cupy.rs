@@ -13,7 +13,7 @@ use graphwatch_protos::trace::Allocator;
 use super::{Adapter, Moment, major_and_minor, record_alloc, record_free};
 use crate::python::api::{Object, Python};
 use crate::python::slots::{self, Allocate, Destroy};
-use crate::record;
+use crate::sys;
 
 pub static ADAPTER: Adapter = Adapter::new("cupy", notice);
 
@@ -91,7 +91,7 @@ unsafe extern "C-unwind" fn destroy_block(block: usize) {
 unsafe fn with_extent(block: usize, report: impl FnOnce(usize, usize)) {
     // SAFETY: passed on to the caller. The attributes' getters take no reference to a block that is dying.
     let Some(block) = (unsafe { Object::borrow(block) }) else { return };
-    record::contain(|| {
+    sys::if_recording(|| {
         let extent =
             Python::if_held(|_| Some((block.attribute(c"ptr")?.number()?, block.attribute(c"size")?.number()?)));
         if let Some((address, bytes)) = extent {

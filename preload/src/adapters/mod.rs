@@ -16,7 +16,7 @@ use graphwatch_protos::trace::event::Kind;
 use graphwatch_protos::trace::{Allocator, BlockAlloc, BlockFree};
 
 use crate::record::{self, Stacks};
-use crate::writer;
+use crate::sys;
 
 static ADAPTERS: [&Adapter; 4] = [&torch::ADAPTER, &pinned::ADAPTER, &holders::ADAPTER, &cupy::ADAPTER];
 
@@ -62,7 +62,7 @@ pub fn notify(moment: Moment) {
         Moment::FirstDriverUse => {
             DRIVER_USED.store(true, SeqCst);
             if let Some(value) = TURNED_OFF.as_ref().filter(|value| !value.eq_ignore_ascii_case("off")) {
-                writer::warn(&format!("GRAPHWATCH_ADAPTERS is {value:?}, not on or off: using off"));
+                sys::warn(&format!("GRAPHWATCH_ADAPTERS is {value:?}, not on or off: using off"));
             }
             ADAPTERS.iter().for_each(|adapter| adapter.announce());
         }

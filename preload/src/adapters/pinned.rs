@@ -12,7 +12,7 @@ use super::torch::layout::{DEVICE_CUDA, DataPointer, Deleter, HOST_BLOCK_SIZE, S
 use super::torch::{release, watch_calls};
 use super::{Adapter, record_alloc, record_free};
 use crate::interpose::Entry;
-use crate::{loaded, record};
+use crate::sys::{self, loaded};
 
 pub static ADAPTER: Adapter = Adapter::new("torch-pinned", |_| {});
 
@@ -88,7 +88,7 @@ unsafe extern "C-unwind" fn allocate(allocator: usize, bytes: usize) -> DataPoin
         let [size, address] = unsafe { size_and_address(pointer.context) };
         if address == pointer.data && size >= bytes {
             pointer.deleter = Some(free);
-            record::contain(|| record_alloc(Allocator::TorchPinned, address, size));
+            sys::if_recording(|| record_alloc(Allocator::TorchPinned, address, size));
         }
     }
     pointer
@@ -99,7 +99,7 @@ unsafe extern "C-unwind" fn free(block: usize) {
     unsafe {
         if block != 0 {
             let [_, address] = size_and_address(block);
-            record::contain(|| record_free(Allocator::TorchPinned, address));
+            sys::if_recording(|| record_free(Allocator::TorchPinned, address));
         }
         DELETER.wait()(block);
     }

@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::loaded;
+use crate::sys::loaded;
 
 /// Each library's name, and a part of its path.
 const POOLS: [(&str, &str); 6] = [

@@ -9,7 +9,8 @@ use std::sync::OnceLock;
 
 use libc::{SS_DISABLE, c_int, stack_t};
 
-use crate::process::next::{self, ThreadMain};
+use crate::interpose::next::{self, ThreadMain};
+use crate::sys;
 
 /// Large, because a program's `SA_ONSTACK` handlers would have had the thread's whole stack. Untouched, it costs nothing.
 const STACK_BYTES: usize = 1 << 20;
@@ -122,7 +123,7 @@ unsafe extern "C-unwind" fn run_thread(start: *mut c_void) -> *mut c_void {
     // SAFETY: `pthread_create` made it for this thread.
     unsafe {
         let Start { main, argument } = start.cast::<Start>().read();
-        crate::process::unnoticed(|| {
+        sys::without_cancellation(|| {
             dealloc(start.cast(), Layout::new::<Start>());
             equip_this_thread();
         });

@@ -7,7 +7,8 @@ use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, AtomicUsize, Ordering:
 use libc::{SA_ONSTACK, SA_SIGINFO, SIG_DFL, SIG_IGN, c_int, sighandler_t};
 
 use super::{FAULT_SIGNALS, fatal, relay};
-use crate::process::{identity, next};
+use crate::identity;
+use crate::interpose::next;
 
 type Action = libc::sigaction;
 
@@ -93,7 +94,7 @@ fn disguise(signal: c_int, action: &mut Action) {
 /// Replaces whatever the program has just set.
 fn adopt(signal: c_int) {
     // A vfork child has its own actions but its parent's memory.
-    if default_of(signal).is_none() || identity::in_borrowed_memory() {
+    if default_of(signal).is_none() || identity::is_vfork_child() {
         return;
     }
     let mut wanted = exchange(signal, None);

@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 
 use libc::{c_int, siginfo_t, ucontext_t};
 
-use super::{dispositions, lifeboat, machine, report};
-use crate::process::{identity, unnoticed};
+use super::{crash_stack, dispositions, report};
+use crate::identity;
+use crate::sys::{self, machine, without_cancellation};
 
 const NOBODY: usize = 0;
 const REPORTED: usize = 1;
@@ -59,20 +60,20 @@ pub(super) extern "C" fn handle(signal: c_int, info: &siginfo_t, context: &mut u
     if pid == 1 && sender(info).is_some_and(|sender| sender != pid) {
         return;
     }
-    if identity::in_borrowed_memory() {
+    if identity::is_vfork_child() {
         return die(signal, info, context);
     }
     let thread = this_thread();
     match REPORTER.compare_exchange(NOBODY, thread, SeqCst, SeqCst) {
-        Ok(_) => lifeboat::board(|| {
-            unnoticed(|| dispositions::with_all_faults_caught(|| report::write(signal, info, context)));
+        Ok(_) => crash_stack::run(|| {
+            without_cancellation(|| dispositions::with_all_faults_caught(|| report::write(signal, info, context)));
             die(signal, info, context);
             if pid == 1 {
                 REPORTER.store(REPORTED, SeqCst);
             }
         }),
         Err(reporter) if reporter == thread => {
-            lifeboat::abandon_step();
+            crash_stack::abandon_step();
             die(signal, info, context);
         }
         Err(_) => {
@@ -87,7 +88,7 @@ pub(super) extern "C" fn handle(signal: c_int, info: &siginfo_t, context: &mut u
 pub fn yield_to_crash() {
     let start = Instant::now();
     while ![NOBODY, REPORTED, this_thread()].contains(&REPORTER.load(SeqCst)) && start.elapsed() < PATIENCE {
-        crate::writer::pause(Duration::from_millis(10));
+        sys::pause(Duration::from_millis(10));
     }
 }
 
@@ -103,8 +104,8 @@ fn die(signal: c_int, info: &siginfo_t, context: &mut ucontext_t) {
     // SAFETY: valid pointers, and a signal to this thread.
     unsafe {
         libc::sigdelset(&mut context.uc_sigmask, signal);
-        if libc::syscall(libc::SYS_rt_tgsigqueueinfo, libc::getpid(), identity::thread_id(), signal, info) != 0 {
-            libc::syscall(libc::SYS_tgkill, libc::getpid(), identity::thread_id(), signal);
+        if libc::syscall(libc::SYS_rt_tgsigqueueinfo, libc::getpid(), sys::thread_id(), signal, info) != 0 {
+            libc::syscall(libc::SYS_tgkill, libc::getpid(), sys::thread_id(), signal);
         }
     }
 }

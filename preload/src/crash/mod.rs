@@ -4,10 +4,9 @@
 //! fault that it handles is never seen as a crash; if it gives up and restores the default, we are back in place.
 
 mod alternate_stack;
+mod crash_stack;
 mod dispositions;
 mod fatal;
-mod lifeboat;
-mod machine;
 mod maps;
 mod relay;
 mod report;

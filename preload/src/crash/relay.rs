@@ -89,7 +89,7 @@ fn prepare(target: usize, signal: c_int, info: &siginfo_t, context: &ucontext_t)
     if fault.raised_by_kernel() {
         note(fault);
     }
-    let cramped = is_cramped(context) && !crate::process::identity::in_borrowed_memory();
+    let cramped = is_cramped(context) && !crate::identity::is_vfork_child();
     if cramped {
         dispositions::withdraw();
     } else if target & RUNS_ONCE != 0 {

@@ -4,22 +4,31 @@ use graphwatch_protos::trace::process_end::Cause;
 use graphwatch_protos::trace::{Crash, NativeFrame, PythonFrame, aside::Kind};
 use libc::{c_int, siginfo_t, ucontext_t};
 
+use super::crash_stack::step;
 use super::fatal::{self, Fault};
-use super::lifeboat::step;
-use super::{machine, maps, relay, stuck_calls, unloads};
-use crate::process::{aside, identity, invocation};
-use crate::writer::{self, TraceFile};
-use crate::{loaded, python, record};
+use super::{maps, relay, stuck_calls, unloads};
+use crate::identity::{self, invocation};
+use crate::output::{self, TraceFile};
+use crate::python;
+use crate::sys::{self, descriptors, loaded, machine};
+use crate::writer::{self, aside};
 
 const MAX_FRAMES: usize = 128;
 const SEGV_MAPERR: c_int = 1;
 
 pub(super) fn write(signal: c_int, info: &siginfo_t, context: &mut ucontext_t) {
-    let time = record::now();
+    let time = sys::now();
     let mut crash = Crash { signal, sender: fatal::sender(info).unwrap_or(0), ..Crash::default() };
     let mut fault = Fault::new(signal, info, context);
 
-    // First, since other threads go on working and what they do from here on would never have happened.
+    // Process 1 may outlive the signal, and then needs its files.
+    step(|| {
+        if std::process::id() != 1 && descriptors::are_used_up() {
+            descriptors::unshare();
+        }
+    });
+
+    // Early, since other threads go on working and what they do from here on would never have happened.
     step(|| {
         stuck_calls::record_all();
         writer::finish(Cause::Crash);
@@ -43,7 +52,7 @@ pub(super) fn write(signal: c_int, info: &siginfo_t, context: &mut ucontext_t) {
     step(|| {
         let Ok(trace) = TraceFile::open() else { return };
         let mut invocation = invocation::of_this_process();
-        invocation::keep_inputs(&mut invocation, std::process::id(), &trace);
+        output::keep_inputs(&mut invocation, std::process::id(), &trace);
         let crash =
             Crash { invocation: Some(invocation), ancestors: identity::ancestors(), ..std::mem::take(&mut crash) };
         aside::write(trace, time, Kind::Crash(crash));
@@ -54,7 +63,7 @@ fn describe_fault(crash: &mut Crash, fault: Fault) {
     crash.code = fault.code;
     crash.instruction = fault.instruction as u64;
     crash.stack_pointer = fault.stack_pointer as u64;
-    crash.thread = identity::thread_id();
+    crash.thread = sys::thread_id();
     crash.thread_name = std::fs::read_to_string("/proc/thread-self/comm").unwrap_or_default().trim_end().to_owned();
     // A general protection fault comes as SI_KERNEL, with no address.
     if matches!(fault.signal, libc::SIGSEGV | libc::SIGBUS) && fault.raised_by_kernel() && fault.code != libc::SI_KERNEL
@@ -76,7 +85,8 @@ fn unwind(fault: Fault, context: &mut ucontext_t) -> Vec<usize> {
     step(|| {
         // After a call through a bad pointer there is no code to unwind from, but the caller is known.
         if fault.raised_by_kernel() && fault.signal == libc::SIGSEGV && fault.address == fault.instruction {
-            machine::return_to_caller(context);
+            // SAFETY: if the read faults, the step ends.
+            unsafe { machine::return_to_caller(context) };
             addresses.push(machine::instruction(context));
         }
         let interrupted = machine::instruction(context);

@@ -6,6 +6,7 @@ use graphwatch_protos::trace::event::Kind;
 use graphwatch_protos::trace::{CallInProgress, Event};
 
 use crate::record::{self, Thread};
+use crate::sys;
 use crate::writer;
 
 /// A call is recorded by the first tick that finds it this old.
@@ -14,16 +15,16 @@ const LONG_CALL_NANOSECONDS: u64 = 40_000_000;
 /// Called on each tick of the writer.
 pub fn record_long() {
     static RECORDED_UNTIL: AtomicU64 = AtomicU64::new(0);
-    let until = record::now().saturating_sub(LONG_CALL_NANOSECONDS);
+    let until = sys::now().saturating_sub(LONG_CALL_NANOSECONDS);
     let since = RECORDED_UNTIL.swap(until, Relaxed);
     for call in record::calls_in_flight().filter(|call| (since..until).contains(&call.start)) {
-        record::enter(|thread| push(thread, call));
+        record::with_recorder(|thread| push(thread, call));
     }
 }
 
 pub(super) fn record_all() {
     if writer::has_trace() {
-        record::enter_from_signal(|thread| record::calls_in_flight().for_each(|call| push(thread, call)));
+        record::with_fresh_recorder(|thread| record::calls_in_flight().for_each(|call| push(thread, call)));
     }
 }
 

@@ -7,8 +7,8 @@ use std::sync::Mutex;
 use graphwatch_protos::trace::UnloadedLibrary;
 
 use super::report::read_python_stack;
-use crate::loaded;
-use crate::process::{next, unnoticed};
+use crate::interpose::next;
+use crate::sys::{loaded, without_cancellation};
 
 const REMEMBERED: usize = 16;
 
@@ -47,10 +47,11 @@ fn remember(name: CString, extent: Range<usize>) {
 unsafe extern "C" fn dlclose(handle: *const LinkMap) -> c_int {
     // SAFETY: `dlclose` itself reads the handle as such.
     let inside = unsafe { handle.as_ref() }.map_or(0, |library| library.dynamic_section);
-    let before = unnoticed(|| loaded::containing(inside, |object| (object.name().to_owned(), object.extent())));
+    let before =
+        without_cancellation(|| loaded::containing(inside, |object| (object.name().to_owned(), object.extent())));
     // SAFETY: the caller's argument.
-    let result = unsafe { next::dlclose()(handle.cast::<c_void>().cast_mut()) };
-    unnoticed(|| {
+    let result = loaded::while_closing(|| unsafe { next::dlclose()(handle.cast::<c_void>().cast_mut()) });
+    without_cancellation(|| {
         if let Some((name, extent)) = before.flatten().filter(|_| loaded::containing(inside, |_| ()).is_none()) {
             remember(name, extent);
         }

@@ -9,7 +9,7 @@ use libloading::os::unix::Library;
 
 use super::records;
 use crate::interpose::lookup;
-use crate::loaded;
+use crate::sys::loaded;
 
 /// A `CUptiResult`; 0 is success.
 type Status = u32;

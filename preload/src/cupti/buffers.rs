@@ -10,6 +10,7 @@ use super::api::Cupti;
 use super::records::{self, Record};
 use super::session;
 use crate::record::{self, Stacks, Thread, intern};
+use crate::sys;
 
 /// Buffers come from `malloc`, in case one is handed to the program's profiler, which takes over from us.
 pub unsafe extern "C" fn request(buffer: *mut *mut u8, size: *mut usize, record_limit: *mut usize) {
@@ -31,9 +32,9 @@ pub unsafe extern "C" fn complete(_context: *mut c_void, _stream: u32, buffer: *
         let deliver = |thread: &mut Thread| record_all(thread, &session.cupti, bytes);
         // A flush hands buffers back on a thread that is already inside the recorder.
         if record::is_inside() {
-            record::enter_from_signal(deliver);
+            record::with_fresh_recorder(deliver);
         } else {
-            record::enter(deliver);
+            record::with_recorder(deliver);
         }
     }
     // SAFETY: it came from `malloc`, or is null.
@@ -63,7 +64,7 @@ fn record_all(thread: &mut Thread, cupti: &Cupti, buffer: &[u8]) {
 /// What to add to CUPTI's time to get ours. CUPTI would take our clock instead, but could not be made to give it back.
 fn clock_offset(cupti: &Cupti) -> Option<u64> {
     let readings = (0..3).filter_map(|_| {
-        let (before, theirs, after) = (record::now(), cupti.now()?, record::now());
+        let (before, theirs, after) = (sys::now(), cupti.now()?, sys::now());
         Some((after - before, before.midpoint(after).wrapping_sub(theirs)))
     });
     readings.min().map(|(_uncertainty, offset)| offset)

@@ -2,24 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::{loaded, writer};
+use crate::settings::setting;
+use crate::sys::loaded;
+use crate::writer;
 
-/// Set by the launchers of Nsight Systems, Nsight Compute and compute-sanitizer, and for any injected profiler.
-const TOOL_VARIABLES: [&str; 4] = [
-    "CUDA_INJECTION64_PATH",
-    "NSYS_PROFILING_SESSION_ID",
-    "NV_COMPUTE_PROFILER_PERFWORKS_DIR",
-    "NV_SANITIZER_INJECTION_PORT_BASE",
-];
 const TOOLKIT_VARIABLES: [&str; 2] = ["CUDA_HOME", "CUDA_PATH"];
 const DEFAULT_TOOLKIT: &str = "/usr/local/cuda";
 const IN_TOOLKIT: [&str; 3] = ["extras/CUPTI/lib64", "lib64", "lib"];
 const IN_SITE_PACKAGES: [&str; 2] = ["nvidia/cu13/lib", "nvidia/cuda_cupti/lib"];
-
-/// The variable that shows another tool to be attached.
-pub fn attached_tool() -> Option<&'static str> {
-    TOOL_VARIABLES.into_iter().find(|name| setting(name).is_some())
-}
 
 /// A path or name for `dlopen`, or why there is none.
 ///
@@ -55,10 +45,6 @@ fn folders(loaded: &[String]) -> Vec<PathBuf> {
     let toolkits = TOOLKIT_VARIABLES.into_iter().filter_map(setting).chain([DEFAULT_TOOLKIT.into()]);
     let in_toolkits = toolkits.flat_map(|toolkit| IN_TOOLKIT.map(|folder| Path::new(&toolkit).join(folder)));
     wheels.chain(beside_runtime).chain(searched).chain(in_toolkits).collect()
-}
-
-pub fn setting(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
 fn is_named(path: &str, prefix: &str) -> bool {

@@ -3,60 +3,24 @@
 mod api;
 mod buffers;
 mod locate;
-mod nvtx;
 mod profilers;
 mod records;
 mod session;
 
-use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use graphwatch_protos::trace::{GPU_TIME, PER_KERNEL};
+use graphwatch_protos::trace::GPU_TIME;
 
-pub use nvtx::find_next_getenv;
 pub use profilers::{FIRST_CALLS, is_function, looked_up};
 
-use crate::{record, writer};
+use crate::settings::GpuMode;
+use crate::{nvtx, record};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Mode {
-    Off,
-    Graphs,
-    Kernels,
-}
-
-impl Mode {
-    const ALL: [Self; 3] = [Self::Off, Self::Graphs, Self::Kernels];
-    const DEFAULT: Self = Self::Graphs;
-
-    fn current() -> Self {
-        static CHOSEN: AtomicU8 = AtomicU8::new(u8::MAX);
-        Self::ALL.get(usize::from(CHOSEN.load(Ordering::Relaxed))).copied().unwrap_or_else(|| {
-            let mode = Self::from_setting();
-            CHOSEN.store(mode as u8, Ordering::Relaxed);
-            mode
-        })
-    }
-
-    fn from_setting() -> Self {
-        let Some(value) = locate::setting("GRAPHWATCH_GPU") else { return Self::DEFAULT };
-        Self::ALL.into_iter().find(|mode| value.eq_ignore_ascii_case(mode.name())).unwrap_or_else(|| {
-            writer::warn(&format!("GRAPHWATCH_GPU is {value:?}, not off, graphs or kernels: using off"));
-            Self::Off
-        })
-    }
-
-    fn name(self) -> &'static str {
-        match self {
-            Self::Off => "off",
-            Self::Graphs => "graphs",
-            Self::Kernels => PER_KERNEL,
-        }
-    }
-
+impl GpuMode {
     /// CUPTI times either a graph or its nodes, never both.
     fn kinds(self) -> &'static [u32] {
         match self {
-            Self::Off => &[],
+            Self::Off | Self::Events => &[],
             Self::Graphs => &[records::REPLAY],
             Self::Kernels => &[records::KERNEL, records::COPY, records::PEER_COPY, records::FILL],
         }
@@ -74,14 +38,8 @@ impl Mode {
 }
 
 /// CUPTI attaches now or never: later, it would wait for all work on the GPU, which may be waiting for the program.
-pub fn after_init() {
-    match Mode::current() {
-        Mode::Off => report(Err("GRAPHWATCH_GPU is off".into())),
-        mode => {
-            session::start(mode);
-            nvtx::invite();
-        }
-    }
+pub fn start(mode: GpuMode) {
+    session::start(mode);
 }
 
 static HAS_MEMORY_NODE: AtomicBool = AtomicBool::new(false);
@@ -112,14 +70,14 @@ pub unsafe fn graph_number(exec: u64) -> u32 {
 /// # Safety
 /// `node` is 0 or a live `CUgraphNode`.
 pub unsafe fn node_index(node: u64) -> u32 {
-    let session = session::running().filter(|session| session.mode == Mode::Kernels && node != 0);
+    let session = session::running().filter(|session| session.mode == GpuMode::Kernels && node != 0);
     // SAFETY: the caller's promise.
     session.map_or(0, |session| unsafe { session.cupti.node_index(node) })
 }
 
 fn step_aside(reason: &str) {
     nvtx::withdraw();
-    if Mode::current() != Mode::Off {
+    if matches!(GpuMode::current(), GpuMode::Graphs | GpuMode::Kernels) {
         session::step_aside(reason);
     }
 }

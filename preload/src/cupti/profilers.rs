@@ -4,7 +4,7 @@ use std::ffi::CStr;
 
 use super::session;
 use crate::interpose::{Entry, Foreign, definition_for, jump_hook};
-use crate::record;
+use crate::sys;
 
 const CUPTI_ERROR_NOT_INITIALIZED: u32 = 15;
 
@@ -43,7 +43,7 @@ fn forward(name: &CStr, entry: &Entry) -> usize {
         CUPTI_ERROR_NOT_INITIALIZED
     }
     notice(name);
-    let target = record::shield(|| withheld(name).or_else(|| definition_for(entry.caller, name)));
+    let target = sys::catch_panic(|| withheld(name).or_else(|| definition_for(entry.caller, name)));
     target.flatten().unwrap_or(missing as *const () as usize)
 }
 
@@ -67,5 +67,7 @@ fn withheld(name: &CStr) -> Option<usize> {
 }
 
 fn notice(name: &CStr) {
-    record::shield(|| super::step_aside(&format!("the program's own profiler took over ({})", name.to_string_lossy())));
+    sys::catch_panic(|| {
+        super::step_aside(&format!("the program's own profiler took over ({})", name.to_string_lossy()))
+    });
 }

@@ -6,15 +6,17 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use super::api::Cupti;
-use super::{Mode, buffers, locate, report};
+use super::{buffers, locate, report};
 use crate::record;
+use crate::settings::{self, GpuMode};
+use crate::sys;
 
 /// A GPU that has hung can make CUPTI hang too.
 const EXIT_FLUSH_SECONDS: i64 = 3;
 
 pub struct Session {
     pub cupti: Cupti,
-    pub mode: Mode,
+    pub mode: GpuMode,
 }
 
 static SESSION: OnceLock<Session> = OnceLock::new();
@@ -39,7 +41,7 @@ fn lock() -> Option<MutexGuard<'static, bool>> {
     (owner == pid).then(|| SETTLED.lock().unwrap_or_else(PoisonError::into_inner))
 }
 
-pub fn start(mode: Mode) {
+pub fn start(mode: GpuMode) {
     if lock().is_none_or(|settled| *settled) {
         return;
     }
@@ -61,7 +63,7 @@ pub fn start(mode: Mode) {
 }
 
 fn load() -> Result<(Cupti, String), String> {
-    if let Some(variable) = locate::attached_tool() {
+    if let Some(variable) = settings::attached_tool() {
         return Err(format!("another tool is attached ({variable} is set)"));
     }
     let path = locate::find()?;
@@ -112,7 +114,7 @@ extern "C" fn flush_at_exit() {
     }
     let (mut thread, mut deadline) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
     // SAFETY: each pointer is to a local, or null. `std::thread` needs thread-locals that are gone by now.
-    record::shield(|| unsafe {
+    sys::catch_panic(|| unsafe {
         if libc::pthread_create(&mut thread, ptr::null(), flush, ptr::null_mut()) == 0 {
             libc::clock_gettime(libc::CLOCK_REALTIME, &mut deadline);
             deadline.tv_sec += EXIT_FLUSH_SECONDS;
@@ -123,5 +125,5 @@ extern "C" fn flush_at_exit() {
 
 /// The driver calls that CUPTI makes in `body` are not the program's. It runs even when recording has stopped.
 fn unrecorded<R>(body: impl FnOnce() -> R) -> Option<R> {
-    if record::is_inside() || record::has_panicked() { record::shield(body) } else { record::enter(|_| body()) }
+    if record::is_inside() || sys::has_panicked() { sys::catch_panic(body) } else { record::with_recorder(|_| body()) }
 }

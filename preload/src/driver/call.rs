@@ -1,12 +1,13 @@
 //! One intercepted call: makes it exactly once, whatever else happens, and records it.
 
 use graphwatch_protos::trace::event::Kind;
-use graphwatch_protos::trace::{Event, LEGACY_STREAM, PER_THREAD_STREAM};
+use graphwatch_protos::trace::{self, Event, LEGACY_STREAM, PER_THREAD_STREAM};
 
 use super::abi::{Array, CuResult, NOT_READY, Out, SUCCESS};
 use super::table::Hook;
-use super::{captures, host_memory, init};
-use crate::record::{self, InFlight, Stacks, Thread, now};
+use super::{captures, contexts, host_memory, init, replay_timer};
+use crate::record::{self, InFlight, Stacks, Thread};
+use crate::sys::now;
 
 pub struct Call<'a> {
     hook: &'static Hook,
@@ -26,9 +27,9 @@ pub struct Done<'a> {
 }
 
 /// Ends a call's time in flight, also when the thread is cancelled in it.
-struct Landing(&'static InFlight);
+struct InFlightGuard(&'static InFlight);
 
-impl Drop for Landing {
+impl Drop for InFlightGuard {
     fn drop(&mut self) {
         self.0.end();
     }
@@ -89,26 +90,26 @@ impl<'a> Call<'a> {
 
     /// Records the release, then makes the call: once it has been made, another thread may be given the same address.
     pub fn release(self, kind: Kind) -> CuResult {
-        if self.capturable && record::enter(|_| captures::active_on(self.stream)).flatten().is_some() {
+        if self.capturable && record::with_recorder(|_| captures::active_on(self.stream)).flatten().is_some() {
             return self.record(|_| kind.clone());
         }
         let mut event = Event { kind: Some(kind), ..Event::default() };
-        let Some(landing) = self.begin(&mut event) else { return (self.real)() };
-        let outcome = record::enter(|thread| {
-            event.context = thread.driver.context.id();
+        let Some(guard) = self.begin(&mut event) else { return (self.real)() };
+        let outcome = record::with_recorder(|thread| {
+            event.context = contexts::current(&mut thread.contexts);
             thread.push_ahead(event.clone())
         });
         let result = (self.real)();
-        drop(landing);
+        drop(guard);
         let Some(outcome) = outcome else { return result };
         (event.duration, event.result) = (now() - event.start_delta as u64, result);
         if result == SUCCESS {
             outcome.succeed(event.duration);
-            record::enter(|thread| thread.completed());
+            record::with_recorder(|thread| thread.completed());
         } else {
             // Nothing was released, so the event belongs after the driver's log line, like any other failure.
             outcome.withdraw();
-            record::enter(|thread| {
+            record::with_recorder(|thread| {
                 thread.add_rare_details(&mut event);
                 thread.push(event);
             });
@@ -119,36 +120,40 @@ impl<'a> Call<'a> {
     /// `None` for a call that is not to be recorded. One that is made inside another is the same call passing through
     /// a second preload, or a tool's own.
     #[inline]
-    fn begin(&self, event: &mut Event) -> Option<Landing> {
+    fn begin(&self, event: &mut Event) -> Option<InFlightGuard> {
         init::driver_used();
-        record::enter(|thread| {
+        record::with_recorder(|thread| {
             let in_flight = thread.in_flight();
             (!in_flight.is_active()).then(|| {
                 thread.stamp(event, self.stacks);
                 (event.api, event.stream) = (self.hook.text(), self.stream);
                 in_flight.begin(event);
-                Landing(in_flight)
+                InFlightGuard(in_flight)
             })
         })?
     }
 
     fn record_dyn(&self, describe: &dyn Fn(&mut Done) -> Option<Kind>) -> CuResult {
         let event = &mut Event::default();
-        let Some(landing) = self.begin(event) else { return (self.real)() };
+        let Some(guard) = self.begin(event) else { return (self.real)() };
         let result = (self.real)();
-        drop(landing);
+        drop(guard);
         if result == NOT_READY {
             return result;
         }
         (event.duration, event.result) = (now() - event.start_delta as u64, result);
-        record::enter(|thread| {
-            event.context = thread.driver.context.id();
+        record::with_recorder(|thread| {
+            event.context = contexts::current(&mut thread.contexts);
             let mut done = Done { thread, event, further: Vec::new(), skipped: false };
             done.event.kind = describe(&mut done);
             if self.capturable && done.succeeded() {
                 done.event.node = captures::node_made_by(done.event);
             }
+            let may_read_times = replay_timer::has_unread() && done.succeeded() && waits_for_gpu(done.event);
             done.push();
+            if may_read_times {
+                replay_timer::record_finished(thread, None);
+            }
         });
         result
     }
@@ -208,6 +213,7 @@ impl Done<'_> {
         }
         if event.node.is_some() && event.result == SUCCESS {
             host_memory::node_made(thread, event, &further);
+            replay_timer::node_made(event);
         }
         if further.is_empty() {
             return thread.push_from(event);
@@ -215,6 +221,10 @@ impl Done<'_> {
         thread.push(event.clone());
         further.into_iter().for_each(|kind| thread.push(continuation(event, kind)));
     }
+}
+
+fn waits_for_gpu(event: &Event) -> bool {
+    matches!(event.kind, Some(Kind::HostSync(_) | Kind::Copy(trace::Copy { blocking: true, .. })))
 }
 
 /// Further work goes into the call's node. Other facts are written as a call of their own would write them.

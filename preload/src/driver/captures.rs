@@ -35,10 +35,15 @@ pub fn end_returned(result: CuResult) {
     }
 }
 
+#[inline]
+pub fn any_open() -> bool {
+    OPEN.load(Ordering::Relaxed) != 0
+}
+
 /// The legacy stream cannot capture, and asking about it during a capture is an error.
 #[inline]
 pub fn active_on(stream: u64) -> Option<Capture> {
-    if OPEN.load(Ordering::Relaxed) == 0 || stream == LEGACY_STREAM { None } else { ask(stream) }
+    if !any_open() || stream == LEGACY_STREAM { None } else { ask(stream) }
 }
 
 fn ask(stream: u64) -> Option<Capture> {

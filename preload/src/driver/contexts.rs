@@ -1,17 +1,18 @@
 //! Gives each life of a context an id.
 
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard};
 
 use graphwatch_protos::trace::Context;
 use rustc_hash::FxHashMap;
 
 use super::library;
-use crate::record::{PerProcess, intern};
+use crate::record::{HandleCache, intern};
+use crate::sys::PerProcess;
 
 static CONTEXTS: PerProcess<Mutex<Contexts>> = PerProcess::new();
 /// Makes threads look their context up again, and tells a reused handle from its earlier life.
-static ENDED: AtomicU32 = AtomicU32::new(0);
+static ENDED: AtomicU64 = AtomicU64::new(0);
 
 #[derive(Default)]
 struct Contexts {
@@ -25,38 +26,25 @@ fn contexts() -> MutexGuard<'static, Contexts> {
     CONTEXTS.get_or_init(Mutex::default).lock().expect("recording stops at the first panic")
 }
 
-/// The contexts that a thread has used, by handle.
-#[derive(Default)]
-pub struct Current {
-    ids: Vec<(u64, u32)>,
-    ended: u32,
+/// The id of this thread's current context; 0 if it has none.
+#[inline]
+pub fn current(cache: &mut HandleCache<u32>) -> u32 {
+    let mut handle = 0;
+    if library::current_context(&mut handle).is_err() || handle == 0 {
+        return 0;
+    }
+    cache.get(handle, ENDED.load(Ordering::Acquire)).unwrap_or_else(|| learn_current(cache, handle))
 }
 
-impl Current {
-    /// The id of this thread's current context; 0 if it has none.
-    #[inline]
-    pub fn id(&mut self) -> u32 {
-        let mut handle = 0;
-        if library::current_context(&mut handle).is_err() || handle == 0 {
-            return 0;
-        }
-        let ended = ENDED.load(Ordering::Acquire);
-        if std::mem::replace(&mut self.ended, ended) != ended {
-            self.ids.clear();
-        }
-        self.ids.iter().find(|known| known.0 == handle).map(|known| known.1).unwrap_or_else(|| self.learn(handle))
+#[cold]
+fn learn_current(cache: &mut HandleCache<u32>, handle: u64) -> u32 {
+    let mut device = 0;
+    if library::current_device(&mut device).is_err() {
+        return 0;
     }
-
-    #[cold]
-    fn learn(&mut self, handle: u64) -> u32 {
-        let mut device = 0;
-        if library::current_device(&mut device).is_err() {
-            return 0;
-        }
-        let id = add(handle, device);
-        self.ids.push((handle, id));
-        id
-    }
+    let id = add(handle, device);
+    cache.insert(handle, id);
+    id
 }
 
 fn add(handle: u64, device: i32) -> u32 {

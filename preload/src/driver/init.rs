@@ -3,8 +3,14 @@
 use std::ffi::CStr;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::{library, log};
-use crate::{callouts, record, writer};
+use graphwatch_protos::trace::GPU_TIME;
+
+use super::{library, log, replay_timer};
+use crate::adapters::{self, Moment};
+use crate::crash::stuck_calls;
+use crate::settings::GpuMode;
+use crate::sys;
+use crate::{cupti, nvtx, record, writer};
 
 static USED: AtomicBool = AtomicBool::new(false);
 static INITIALIZED: AtomicBool = AtomicBool::new(false);
@@ -19,13 +25,13 @@ pub fn driver_used() {
 
 #[cold]
 fn first_use() {
-    record::contain(|| {
+    sys::if_recording(|| {
         // Every thread that gets here binds for itself: waiting for another could deadlock on the loader's lock.
         library::bind();
         if !USED.swap(true, Ordering::AcqRel) {
             record::choose_usual_stacks();
-            writer::start();
-            callouts::first_driver_use();
+            writer::start(stuck_calls::record_long);
+            adapters::notify(Moment::FirstDriverUse);
         }
     });
 }
@@ -35,14 +41,23 @@ pub fn driver_initialized() {
     if record::is_inside() || INITIALIZED.swap(true, Ordering::AcqRel) {
         return;
     }
-    record::enter(|_| {
+    record::with_recorder(|_| {
         let (mut version, mut count) = (0, 0);
         _ = library::driver_version(&mut version);
         _ = library::device_count(&mut count);
         writer::describe_driver(version, (0..count).map(device_name).collect());
         log::start_recording();
     });
-    record::contain(callouts::after_init);
+    sys::if_recording(start_gpu_time);
+}
+
+fn start_gpu_time() {
+    match GpuMode::current() {
+        GpuMode::Off => return record::capability(GPU_TIME, false, "GRAPHWATCH_GPU is off"),
+        GpuMode::Events => replay_timer::start(),
+        mode @ (GpuMode::Graphs | GpuMode::Kernels) => cupti::start(mode),
+    }
+    nvtx::invite();
 }
 
 fn device_name(device: i32) -> String {

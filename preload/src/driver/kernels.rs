@@ -6,13 +6,13 @@ use std::{ptr, slice};
 
 use graphwatch_protos::trace::Launch;
 use graphwatch_protos::trace::event::Kind;
-use rustc_hash::FxHashMap;
 
 use super::abi::{CuResult, INVALID_VALUE, KernelArguments, KernelParams, SUCCESS};
 use super::call::Done;
 use super::library;
+use crate::record::HandleCache;
 use crate::record::channel::MAX_PAYLOAD_BYTES;
-use crate::record::intern::{self, Kernel, ParameterSlot};
+use crate::record::intern::{self, Kernel, KernelLayout, ParameterSlot};
 use crate::writer::LaunchHeader;
 
 const MAX_ARGUMENT_BYTES: usize = MAX_PAYLOAD_BYTES - LaunchHeader::BYTES;
@@ -32,52 +32,33 @@ pub fn unloading(call: impl FnOnce() -> CuResult) -> CuResult {
     result
 }
 
-#[derive(Clone, Copy, Default)]
-struct Layout {
-    kernel: u32,
-    slots: &'static [ParameterSlot],
+#[inline]
+fn layout_of(cache: &mut HandleCache<KernelLayout>, handle: u64, result: CuResult) -> KernelLayout {
+    match cache.get(handle, UNLOADS.load(Ordering::Acquire)) {
+        Some(layout) => layout,
+        None if handle != 0 && (result == SUCCESS || result >= FIRST_LAUNCH_ERROR) => learn(cache, handle, result),
+        None => KernelLayout::default(),
+    }
 }
 
-/// By `CUfunction` or `CUkernel`.
-#[derive(Default)]
-pub struct Layouts {
-    known: FxHashMap<u64, Layout>,
-    unloads: u64,
-}
-
-impl Layouts {
-    #[inline]
-    fn get(&mut self, handle: u64, result: CuResult) -> Layout {
-        let unloads = UNLOADS.load(Ordering::Acquire);
-        if std::mem::replace(&mut self.unloads, unloads) != unloads {
-            self.known.clear();
-        }
-        match self.known.get(&handle) {
-            Some(layout) => *layout,
-            None if handle != 0 && (result == SUCCESS || result >= FIRST_LAUNCH_ERROR) => self.learn(handle, result),
-            None => Layout::default(),
-        }
+#[cold]
+fn learn(cache: &mut HandleCache<KernelLayout>, handle: u64, result: CuResult) -> KernelLayout {
+    let kernel = intern::KERNELS.intern(&ask_driver(handle));
+    let slots = intern::KERNELS.get(kernel).and_then(|kernel| kernel.parameters.as_deref()).unwrap_or_default();
+    let layout = KernelLayout { kernel, slots };
+    // After a failure the driver may not have answered.
+    if result == SUCCESS {
+        cache.insert(handle, layout);
     }
-
-    #[cold]
-    fn learn(&mut self, handle: u64, result: CuResult) -> Layout {
-        let kernel = intern::KERNELS.intern(&ask_driver(handle));
-        let slots = intern::KERNELS.get(kernel).and_then(|kernel| kernel.parameters.as_deref()).unwrap_or_default();
-        let layout = Layout { kernel, slots };
-        // After a failure the driver may not have answered.
-        if result == SUCCESS {
-            self.known.insert(handle, layout);
-        }
-        layout
-    }
+    layout
 }
 
 /// A launch takes either kind of handle, and only trying tells which it is.
 fn ask_driver(handle: u64) -> Kernel {
     let mut name: *const c_char = ptr::null();
-    let as_kernel = || parameters(handle, library::kernel_parameter);
+    let as_kernel = || parameters(handle, library::kernel_parameter_count, library::kernel_parameter);
     let parameters = if library::function_name(&mut name, handle).is_ok() {
-        parameters(handle, library::function_parameter).or_else(as_kernel)
+        parameters(handle, library::function_parameter_count, library::function_parameter).or_else(as_kernel)
     } else {
         library::kernel_name(&mut name, handle).ok().and_then(|()| as_kernel())
     };
@@ -86,11 +67,17 @@ fn ask_driver(handle: u64) -> Kernel {
     Kernel { name: name.unwrap_or(0), parameters }
 }
 
+type ParameterCount = fn(u64, &mut usize) -> Result<(), CuResult>;
 type ParameterInfo = fn(u64, usize, &mut usize, &mut usize) -> Result<(), CuResult>;
 
-fn parameters(handle: u64, info: ParameterInfo) -> Option<Vec<ParameterSlot>> {
-    let mut slots = Vec::new();
+/// Before CUDA 13.2 the driver gives no count, and the end shows only as a refusal, which it logs.
+fn parameters(handle: u64, count_of: ParameterCount, info: ParameterInfo) -> Option<Vec<ParameterSlot>> {
+    let (mut slots, mut count) = (Vec::new(), 0);
+    let is_counted = count_of(handle, &mut count).is_ok();
     while slots.len() < MAX_ARGUMENT_BYTES {
+        if is_counted && slots.len() == count {
+            return Some(slots);
+        }
         let mut slot = ParameterSlot { offset: 0, size: 0 };
         match info(handle, slots.len(), &mut slot.offset, &mut slot.size) {
             Ok(()) if slot.offset.saturating_add(slot.size) <= MAX_ARGUMENT_BYTES => slots.push(slot),
@@ -106,7 +93,7 @@ impl Done<'_> {
     #[inline]
     pub fn launch(&mut self, params: &KernelParams) -> Kind {
         let payload = &mut self.thread.payload;
-        let layout = self.thread.driver.kernels.get(params.function, self.event.result);
+        let layout = layout_of(&mut self.thread.kernels, params.function, self.event.result);
         payload.extend(LaunchHeader { kernel: layout.kernel, grid: params.grid, block: params.block }.to_bytes());
         if self.event.result == SUCCESS {
             // SAFETY: the driver has just read the same arguments by the same layout.
@@ -119,7 +106,7 @@ impl Done<'_> {
 /// # Safety
 /// `arguments` are valid for a kernel with this layout.
 #[inline]
-unsafe fn pack(arguments: KernelArguments, layout: Layout, payload: &mut Vec<u8>) {
+unsafe fn pack(arguments: KernelArguments, layout: KernelLayout, payload: &mut Vec<u8>) {
     if arguments.separate.is_null() {
         // SAFETY: the caller's promise.
         return payload.extend(unsafe { packed_buffer(arguments.extra) });

@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_char, c_void};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use super::abi::{CuResult, Out};
+use super::abi::{CuResult, NOT_FOUND, Out, SUCCESS};
 use super::hooks;
 use crate::interpose;
 
@@ -36,7 +36,7 @@ pub fn bind() {
     interpose::with_library(SONAME, |driver| {
         let init = interpose::lookup(driver, c"cuInit").unwrap_or(0);
         if init != BOUND_INIT.load(Ordering::Acquire) {
-            for function in hooks::all().map(|hook| &hook.driver).chain(PROBES.iter().copied()) {
+            for function in hooks::all().map(|hook| &hook.driver).chain(PROBES.iter().copied()).chain([&GRAPH_NODES]) {
                 function.address.store(interpose::lookup(driver, function.name).unwrap_or(0), Ordering::Release);
             }
             BOUND_INIT.store(init, Ordering::Release);
@@ -69,10 +69,10 @@ macro_rules! probes {
             #[inline]
             pub fn $function($($argument: $type),*) -> Result<(), CuResult> {
                 type Function = extern "C" fn($($type),*) -> CuResult;
-                let address = functions::$function.address().ok_or(super::abi::NOT_FOUND)?;
+                let address = functions::$function.address().ok_or(NOT_FOUND)?;
                 // SAFETY: that is the symbol's signature. The driver checks the handles that it is given.
                 match unsafe { std::mem::transmute::<usize, Function>(address)($($argument),*) } {
-                    super::abi::SUCCESS => Ok(()),
+                    SUCCESS => Ok(()),
                     error => Err(error),
                 }
             }
@@ -104,5 +104,33 @@ probes! {
         stream: u64, status: &mut u32, id: &mut u64, graph: &mut u64, tips: &mut *const u64,
         edges: &mut *const c_void, count: &mut usize
     );
+    exchange_capture_mode = c"cuThreadExchangeStreamCaptureMode" (mode: &mut i32);
+    create_event = c"cuEventCreate" (event: &mut u64, flags: u32);
+    record_event = c"cuEventRecord" (event: u64, stream: u64);
+    elapsed_time = c"cuEventElapsedTime" (milliseconds: &mut f32, start: u64, end: u64);
+    node_type = c"cuGraphNodeGetType" (node: u64, node_type: &mut u32);
+    child_graph = c"cuGraphChildGraphNodeGetGraph" (node: u64, graph: &mut u64);
+    function_parameter_count = c"cuFuncGetParamCount" (function: u64, count: &mut usize);
+    kernel_parameter_count = c"cuKernelGetParamCount" (kernel: u64, count: &mut usize);
     register_log = c"cuLogsRegisterCallback" (callback: LogCallback, data: usize, handle: Out);
+}
+
+static GRAPH_NODES: DriverFunction = DriverFunction::new(c"cuGraphGetNodes");
+
+pub fn nodes_of(graph: u64) -> Result<Vec<u64>, CuResult> {
+    type Function = unsafe extern "C" fn(u64, *mut u64, &mut usize) -> CuResult;
+    let address = GRAPH_NODES.address().ok_or(NOT_FOUND)?;
+    let (mut nodes, mut count) = (Vec::new(), 0);
+    // SAFETY: that is the symbol's signature. It first gives the count, and then writes at most that many handles.
+    let result = unsafe {
+        let get = std::mem::transmute::<usize, Function>(address);
+        match get(graph, std::ptr::null_mut(), &mut count) {
+            SUCCESS if count != 0 => {
+                nodes.resize(count, 0);
+                get(graph, nodes.as_mut_ptr(), &mut count)
+            }
+            result => result,
+        }
+    };
+    if result == SUCCESS { Ok(nodes) } else { Err(result) }
 }

@@ -1,7 +1,7 @@
 //! The driver's own log, from CUDA 12.9 on.
 //!
 //! The recorder learns a kernel's parameters by asking until the driver refuses, and the driver logs the refusal. It
-//! asks inside [`record::enter`], which is how those lines are kept from the trace and from the program's callbacks.
+//! asks inside [`record::with_recorder`], which is how those lines are kept from the trace and from the program's callbacks.
 
 use graphwatch_protos::trace::DriverLog;
 use graphwatch_protos::trace::event::Kind;
@@ -9,6 +9,7 @@ use graphwatch_protos::trace::event::Kind;
 use super::abi::{CuResult, NOT_FOUND, Out, SUCCESS};
 use super::library::{self, LogCallback};
 use crate::record::{self, Stacks};
+use crate::sys;
 
 pub fn start_recording() {
     _ = library::register_log(logged, 0, Some(&Default::default()));
@@ -18,7 +19,7 @@ extern "C" fn logged(_data: usize, _level: u32, message: *const u8, length: usiz
     if message.is_null() {
         return;
     }
-    record::enter(|thread| {
+    record::with_recorder(|thread| {
         // SAFETY: the driver passes the message's length.
         let text = String::from_utf8_lossy(unsafe { std::slice::from_raw_parts(message, length) });
         let message = text.split('\0').next().unwrap_or_default().trim_end().to_owned();
@@ -28,7 +29,7 @@ extern "C" fn logged(_data: usize, _level: u32, message: *const u8, length: usiz
 
 /// `None` when the driver's function is not known.
 pub fn register_for_program(callback: LogCallback, data: usize, handle: Out) -> Option<CuResult> {
-    record::contain(library::bind);
+    sys::if_recording(library::bind);
     // Leaked: a line may still be on its way when the callback is unregistered.
     let target = Box::into_raw(Box::new((callback, data)));
     Some(library::register_log(pass_on, target as usize, handle).err().unwrap_or(SUCCESS)).filter(|&it| it != NOT_FOUND)

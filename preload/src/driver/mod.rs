@@ -15,22 +15,17 @@ mod kernels;
 mod library;
 mod log;
 mod modules;
+mod replay_timer;
 mod table;
 mod work;
 
 pub use library::{bind, hook_for, is_hooked};
-
-/// What a thread remembers, so that it need not ask the driver or take a lock for each call.
-#[derive(Default)]
-pub struct ThreadCache {
-    context: contexts::Current,
-    kernels: kernels::Layouts,
-}
 
 /// Another thread of the parent may have held these locks.
 pub fn forget_parent() {
     contexts::forget_parent();
     modules::forget_parent();
     host_memory::forget_parent();
+    replay_timer::forget_parent();
     init::forget_parent();
 }

@@ -10,8 +10,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::abi::Out;
 use super::call::Done;
 use super::work;
-use crate::loaded;
-use crate::record::{PerProcess, intern};
+use crate::record::intern;
+use crate::sys::PerProcess;
+use crate::sys::loaded;
 
 /// Lookups serve to name fresh code. A library that loads eagerly looks up tens of thousands of kernels.
 const LOOKUPS_PER_MODULE: u32 = 8;

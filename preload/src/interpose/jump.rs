@@ -22,7 +22,7 @@ macro_rules! jump_hook {
 
             #[unsafe(naked)]
             #[unsafe(export_name = $name)]
-            extern "C" fn export() {
+            unsafe extern "C" fn export() {
                 #[cfg(target_arch = "x86_64")]
                 std::arch::naked_asm!(
                     "lea r11, [rip + {choose}]",
@@ -45,9 +45,12 @@ macro_rules! jump_hook {
 pub(crate) use jump_hook;
 
 /// Saves the argument registers, with an [`Entry`] lowest, around a call of the chooser in `r11`.
+///
+/// # Safety
+/// Only the exports of `jump_hook!` may jump here.
 #[cfg(target_arch = "x86_64")]
 #[unsafe(naked)]
-pub extern "C" fn detour() {
+pub unsafe extern "C" fn detour() {
     naked_asm!(
         ".cfi_startproc",
         "sub rsp, 200",
@@ -76,9 +79,12 @@ pub extern "C" fn detour() {
 }
 
 /// Saves the argument registers, with an [`Entry`] lowest, around a call of the chooser in `x9`.
+///
+/// # Safety
+/// Only the exports of `jump_hook!` may jump here.
 #[cfg(target_arch = "aarch64")]
 #[unsafe(naked)]
-pub extern "C" fn detour() {
+pub unsafe extern "C" fn detour() {
     naked_asm!(
         ".cfi_startproc",
         "sub sp, sp, #208",

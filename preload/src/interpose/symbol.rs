@@ -3,7 +3,7 @@
 use std::ffi::{CStr, CString, c_char, c_void};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use crate::{loaded, record};
+use crate::sys::{self, loaded};
 
 pub type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char) -> *mut c_void;
 
@@ -29,7 +29,7 @@ impl Symbol {
     #[cold]
     #[inline(never)]
     fn find(&self) -> Option<usize> {
-        record::shield(|| Some(self.bind(next_definition(self.name)?)))?
+        sys::catch_panic(|| Some(self.bind(next_definition(self.name)?)))?
     }
 
     fn bind(&self, real: usize) -> usize {

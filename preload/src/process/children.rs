@@ -9,10 +9,11 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering::Relaxed, O
 
 use graphwatch_protos::trace::{Invocation, PythonFrame};
 
-use super::next::Strings;
-use super::words::Words;
-use super::{environment, identity, invocation, masking};
+use crate::identity::{self, environment, invocation, masking};
 use crate::python;
+use crate::sys;
+use crate::sys::strings::Strings;
+use crate::sys::words::Words;
 
 /// With more children than this, some are forgotten. Their crashes are still reported, without a starting line.
 const SLOTS: usize = 256;
@@ -49,14 +50,14 @@ impl Key {
 #[derive(Clone, Copy)]
 pub(super) struct Program<'a> {
     pub path: &'a [u8],
-    pub arguments: Strings,
-    pub environment: Strings,
+    pub arguments: Strings<'a>,
+    pub environment: Strings<'a>,
 }
 
 impl<'a> Program<'a> {
     /// The arguments, with the path in place of the first unless the program was given a different name there.
     pub fn command(self) -> impl Iterator<Item = &'a [u8]> {
-        let mut arguments = environment::strings(self.arguments).map(|argument| argument.to_bytes());
+        let mut arguments = self.arguments.iter().map(|argument| argument.to_bytes());
         let name = arguments.next().unwrap_or(self.path);
         std::iter::once(invocation::program(self.path, name)).chain(arguments)
     }
@@ -65,6 +66,8 @@ impl<'a> Program<'a> {
 #[repr(C)]
 pub(super) struct Child {
     pub start_time: u64,
+    /// Where it was started, in a program that has no Python.
+    pub native_stack: u32,
     pub lost_preload: bool,
     /// File, function and line of each frame.
     stack: Words<{ 32 << 10 }>,
@@ -74,7 +77,7 @@ pub(super) struct Child {
 
 impl Child {
     fn begin(&mut self) {
-        self.start_time = crate::record::now();
+        (self.start_time, self.native_stack) = (sys::now(), 0);
         self.forget_program();
         self.stack.clear();
         if MAY_READ_PYTHON.load(Relaxed) {
@@ -135,6 +138,8 @@ impl Child {
 /// All zeros is the empty table.
 struct Table {
     keys: [AtomicUsize; SLOTS],
+    /// Whoever sets a slot's flag may use the slot. Nobody waits for one.
+    busy: [AtomicBool; SLOTS],
     evictions: AtomicUsize,
     children: [UnsafeCell<Child>; SLOTS],
 }
@@ -172,21 +177,31 @@ impl Table {
         self.keys.iter().position(|held| held.load(SeqCst) == key.number())
     }
 
-    fn claim(&self, key: Key) -> usize {
+    /// `None` when the slot that it would take is busy.
+    fn claim(&self, key: Key) -> Option<usize> {
         let take = |slot: &AtomicUsize| slot.compare_exchange(FREE, key.number(), SeqCst, SeqCst).is_ok();
-        let slot = self.find(key).or_else(|| self.keys.iter().position(take)).unwrap_or_else(|| {
-            let slot = self.evictions.fetch_add(1, SeqCst) % SLOTS;
+        let slot = self.find(key).or_else(|| self.keys.iter().position(take));
+        let slot = slot.unwrap_or_else(|| self.evictions.fetch_add(1, SeqCst) % SLOTS);
+        self.try_slot(slot, |child| {
             self.keys[slot].store(key.number(), SeqCst);
+            child.begin();
             slot
-        });
-        self.with(slot, Child::begin);
-        slot
+        })
     }
 
-    fn with<T>(&self, slot: usize, work: impl FnOnce(&mut Child) -> T) -> T {
-        // SAFETY: a slot is written by whoever starts the child, and read once the child is dead. An eviction can at
-        // worst mix the text of two children: `Words` checks its lengths.
-        work(unsafe { &mut *self.children[slot].get() })
+    /// `None` when the slot is busy, or has gone to another child.
+    fn with<T>(&self, slot: usize, key: Key, work: impl FnOnce(&mut Child) -> T) -> Option<T> {
+        self.try_slot(slot, |child| (self.keys[slot].load(SeqCst) == key.number()).then(|| work(child)))?
+    }
+
+    fn try_slot<T>(&self, slot: usize, work: impl FnOnce(&mut Child) -> T) -> Option<T> {
+        if self.busy[slot].swap(true, SeqCst) {
+            return None;
+        }
+        // SAFETY: the flag, which all processes that map the table share, makes this the only reference.
+        let result = work(unsafe { &mut *self.children[slot].get() });
+        self.busy[slot].store(false, SeqCst);
+        Some(result)
     }
 }
 
@@ -207,37 +222,40 @@ pub(super) fn in_fork_child() {
 }
 
 /// This thread has had libc start `program`, which may be dead already.
-pub(super) fn note(key: Key, start_time: u64, program: Program) {
-    if let Some(table) = Table::own() {
-        table.with(table.claim(key), |child| {
-            child.start_time = start_time;
+pub(super) fn note(key: Key, start_time: u64, native_stack: u32, program: Program) {
+    if let Some(table) = Table::own()
+        && let Some(slot) = table.claim(key)
+    {
+        table.with(slot, key, |child| {
+            (child.start_time, child.native_stack) = (start_time, native_stack);
             child.set_program(program);
         });
     }
 }
 
 /// Lets this process update what its parent knows about it, if it came of a `fork` or `vfork`.
-pub(super) fn tell_parent(update: impl FnOnce(&mut Child)) {
+pub(super) fn tell_parent(update: impl FnOnce(&mut Child)) -> Option<()> {
     let key = Key::Pid(std::process::id());
-    if identity::in_borrowed_memory() {
-        let Some(table) = Table::own() else { return };
-        // A search along PATH comes here for each folder. A slot that has a program is an earlier child's.
-        let retried = table.find(key).filter(|&slot| !table.with(slot, |child| child.ran_a_program()));
-        table.with(retried.unwrap_or_else(|| table.claim(key)), update);
-    } else if let Some(table) = Table::at(&PARENTS_TABLE)
-        && let Some(slot) = table.find(key)
-    {
-        table.with(slot, update);
+    if !identity::is_vfork_child() {
+        let table = Table::at(&PARENTS_TABLE)?;
+        return table.with(table.find(key)?, key, update);
     }
+    let table = Table::own()?;
+    // A search along PATH comes here for each folder. A slot that has a program is an earlier child's.
+    let retried = table.find(key).filter(|&slot| table.with(slot, key, |child| child.ran_a_program()) == Some(false));
+    table.with(retried.or_else(|| table.claim(key))?, key, update)
 }
 
 /// Shows what is known of a child that has ended, and forgets it.
-pub(super) fn take(key: Key, work: impl FnOnce(Option<&Child>)) {
-    match Table::at(&OWN_TABLE).and_then(|table| Some((table, table.find(key)?))) {
-        Some((table, slot)) => {
-            table.with(slot, |child| work(Some(child)));
+pub(super) fn take(key: Key, work: impl Fn(Option<&Child>)) {
+    let known = Table::at(&OWN_TABLE).and_then(|table| {
+        let slot = table.find(key)?;
+        table.with(slot, key, |child| {
+            work(Some(child));
             table.keys[slot].store(FREE, SeqCst);
-        }
-        None => work(None),
+        })
+    });
+    if known.is_none() {
+        work(None);
     }
 }

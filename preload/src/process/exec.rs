@@ -5,11 +5,14 @@ use std::ffi::{c_char, c_int};
 use graphwatch_protos::trace::process_end::Cause;
 
 use super::children::{self, Child, Program};
-use super::next::{self, Strings};
-use super::{aside, environment, identity, masking, unnoticed};
+use crate::identity::{self, environment, masking};
+use crate::interpose::next;
+use crate::sys::strings::{Strings, string, with_environment};
+use crate::sys::{on_spare_stack, without_cancellation};
+use crate::writer::aside;
 
 fn leave(cause: Cause) {
-    if !identity::in_borrowed_memory() {
+    if !identity::is_vfork_child() {
         crate::crash::yield_to_crash();
         crate::writer::finish(cause);
     }
@@ -23,9 +26,9 @@ unsafe fn replace(
     environment: Strings,
     exec: impl FnOnce() -> c_int,
 ) -> c_int {
-    unnoticed(|| {
+    on_spare_stack(|| {
         // SAFETY: the caller's contract.
-        let path = unsafe { environment::string(path) }.unwrap_or_default();
+        let path = unsafe { string(path) }.unwrap_or_default();
         // SAFETY: a C string.
         let missing = path.to_bytes().contains(&b'/') && unsafe { libc::access(path.as_ptr(), libc::F_OK) } != 0;
         if missing {
@@ -39,7 +42,7 @@ unsafe fn replace(
         leave(Cause::Exec);
     });
     let failure = exec();
-    unnoticed(|| {
+    without_cancellation(|| {
         children::tell_parent(Child::forget_program);
         crate::writer::carry_on();
     });
@@ -50,9 +53,11 @@ macro_rules! exec_hooks {
     ($($name:ident($($environment:ident)?);)*) => {$(
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name(path: *const c_char, arguments: Strings $(, $environment: Strings)?) -> c_int {
-            let environment = [$($environment,)? environment::current()][0];
-            // SAFETY: the caller's arguments.
-            unsafe { replace(path, arguments, environment, || next::$name()(path, arguments $(, $environment)?)) }
+            with_environment(|own| {
+                let environment = [$($environment,)? own][0];
+                // SAFETY: the caller's arguments.
+                unsafe { replace(path, arguments, environment, || next::$name()(path, arguments $(, $environment)?)) }
+            })
         }
     )*};
 }
@@ -73,7 +78,7 @@ unsafe extern "C" fn fexecve(file: c_int, arguments: Strings, environment: Strin
 #[cfg(target_arch = "x86_64")]
 unsafe extern "C" fn exec_with_trailing_environment(path: *const c_char, arguments: Strings) -> c_int {
     // SAFETY: `execle` takes the environment after the null that ends the arguments.
-    unsafe { execve(path, arguments, *arguments.add(environment::strings(arguments).count() + 1).cast()) }
+    unsafe { execve(path, arguments, *arguments.as_ptr().add(arguments.iter().count() + 1).cast()) }
 }
 
 /// Rust cannot define variadic functions. Pushing the register arguments in place of the return address makes them one

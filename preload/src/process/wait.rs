@@ -8,17 +8,19 @@ use graphwatch_protos::trace::{ChildEnd, ChildStart, Event, Frame, aside::Kind, 
 use libc::{pid_t, rusage, siginfo_t};
 
 use super::children::{self, Child, Key};
-use super::{aside, invocation, next, unnoticed};
 use crate::crash::FAULT_SIGNALS;
+use crate::interpose::next;
+use crate::output::{self, TraceFile};
 use crate::record::{self, Stacks, intern};
-use crate::writer::{self, TraceFile};
+use crate::sys::{self, on_spare_stack};
+use crate::writer::{self, aside};
 
 /// `status` is as `waitpid` gives it.
 pub(super) fn reaped(key: Key, status: c_int) {
     if status != -1 && !libc::WIFEXITED(status) && !libc::WIFSIGNALED(status) {
         return;
     }
-    unnoticed(|| {
+    on_spare_stack(|| {
         children::take(key, |child| {
             if let Some(child) = child.filter(|child| child.ran_a_program()) {
                 announce(key, child);
@@ -43,7 +45,7 @@ fn announce(key: Key, child: &Child) {
     if !writer::has_trace() {
         return;
     }
-    record::enter(|thread| {
+    record::with_recorder(|thread| {
         let frames = child.python_stack().into_iter().map(|frame| Frame {
             file: intern::text(&frame.file),
             function: intern::text(&frame.function),
@@ -53,10 +55,11 @@ fn announce(key: Key, child: &Child) {
         let start = ChildStart { pid: key.pid(), command: child.command() };
         let event = Event {
             start_delta: child.start_time as i64,
-            duration: record::now().saturating_sub(child.start_time),
+            duration: sys::now().saturating_sub(child.start_time),
             python_stack: intern::stack(&frames.collect::<Vec<_>>()),
             kind: Some(event::Kind::ChildStart(start)),
-            ..thread.event(if child.started_by_python() { Stacks::None } else { Stacks::Usual })
+            native_stack: child.native_stack,
+            ..thread.event(Stacks::None)
         };
         thread.push(event);
     });
@@ -76,16 +79,16 @@ fn write_crash(key: Key, signal: c_int, child: Option<&Child>) {
     let Ok(trace) = TraceFile::open() else { return };
     let mut end = ChildEnd { signal, ..end_of(key, child) };
     if let Some(invocation) = &mut end.invocation {
-        invocation::keep_inputs(invocation, key.pid(), &trace);
+        output::keep_inputs(invocation, key.pid(), &trace);
     }
-    aside::write(trace, record::now(), Kind::ChildEnd(end));
+    aside::write(trace, sys::now(), Kind::ChildEnd(end));
 }
 
 /// A shell or a compiler driver only fails when the program below it crashes, and this has the Python line for both.
 fn write_failure(key: Key, exit_code: c_int, child: &Child) {
-    if let Some(trace) = TraceFile::open_if_recording() {
+    if let Some(trace) = aside::open_if_recording() {
         let end = ChildEnd { exit_code, ..end_of(key, Some(child)) };
-        aside::write(trace, record::now(), Kind::ChildEnd(end));
+        aside::write(trace, sys::now(), Kind::ChildEnd(end));
     }
 }
 

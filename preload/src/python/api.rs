@@ -10,7 +10,7 @@ use std::sync::OnceLock;
 
 use super::interpreter::Interpreter;
 use super::layout::{OBJECT_TYPE, TYPE_FINALIZE, TYPE_FLAGS};
-use crate::loaded;
+use crate::sys::loaded;
 
 type Raw = *mut c_void;
 

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, fence};
 use super::code_lives;
 use super::layout::{self, DebugOffsets, Layout, Position};
 use super::memory::{Memory, Trusted};
-use crate::loaded;
+use crate::sys::loaded;
 
 static RECOGNITION: OnceLock<Result<Interpreter, Refusal>> = OnceLock::new();
 

@@ -7,7 +7,7 @@ use super::layout::{
 use super::memory::{Memory, Trusted};
 use super::text::Text;
 use super::{code_lives, lines};
-use crate::prefetch;
+use crate::sys::prefetch;
 
 /// How many links are followed. It leaves room for a compiler's recursion above the program's own frames.
 pub const MAX_DEPTH: usize = 256;

@@ -2,14 +2,14 @@
 
 use graphwatch_protos::trace::{Context, Frame, Library};
 
-use super::Interner;
+use super::interner::Interner;
 
 static TEXTS: Interner<String> = Interner::new();
 /// A stack is its innermost frame and the stack of its caller, so stacks share their outer frames.
 static STACKS: Interner<(Frame, u32)> = Interner::new();
 pub static LIBRARIES: Interner<Library> = Interner::new();
 /// With a number that tells the lives of one handle apart.
-pub static CONTEXTS: Interner<(Context, u32)> = Interner::new();
+pub static CONTEXTS: Interner<(Context, u64)> = Interner::new();
 pub static KERNELS: Interner<Kernel> = Interner::new();
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -25,6 +25,13 @@ pub struct Kernel {
 pub struct ParameterSlot {
     pub offset: usize,
     pub size: usize,
+}
+
+/// A kernel's id in [`KERNELS`], with its parameters.
+#[derive(Clone, Copy, Default)]
+pub struct KernelLayout {
+    pub kernel: u32,
+    pub slots: &'static [ParameterSlot],
 }
 
 pub fn text(text: &str) -> u32 {

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use rustc_hash::FxBuildHasher;
 
-use super::{List, PerProcess};
+use crate::sys::{List, PerProcess};
 
 const BUCKETS: usize = 1 << 14;
 const PAGE_IDS: usize = 1 << 10;

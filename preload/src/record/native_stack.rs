@@ -8,8 +8,8 @@ use graphwatch_protos::trace::{Frame, Library};
 use rustc_hash::FxHashMap;
 
 use super::intern;
-use crate::fork_gate::between_forks;
-use crate::loaded;
+use crate::sys::fork_gate::between_forks;
+use crate::sys::loaded;
 
 const MAX_FRAMES: usize = 128;
 /// A thread's caches start over at this size.
@@ -38,6 +38,7 @@ pub struct NativeStacks {
     /// The index of the step to go on with.
     forks: FxHashMap<Fork, usize>,
     frames: FxHashMap<usize, Option<Frame>>,
+    close_count: u64,
     unload_count: u64,
 }
 
@@ -46,7 +47,20 @@ impl NativeStacks {
     pub fn current(&mut self) -> u32 {
         let marker = 0usize;
         let floor = std::hint::black_box(&raw const marker) as usize;
+        if self.close_count != loaded::close_count() {
+            self.drop_if_stale();
+        }
         self.recognise(floor).unwrap_or_else(|_| self.learn(floor))
+    }
+
+    /// Starts over when the cache is full, or another library may have been loaded at the addresses in it.
+    #[cold]
+    fn drop_if_stale(&mut self) {
+        let (close_count, unload_count) = (loaded::close_count(), loaded::unload_count());
+        if unload_count != self.unload_count || self.steps.len().max(self.frames.len()) > MAX_CACHED {
+            *self = Self { unload_count, ..Self::default() };
+        }
+        self.close_count = close_count;
     }
 
     /// The stack's id. For a new stack, the fork that is missing and how many return addresses lead up to it.
@@ -69,10 +83,7 @@ impl NativeStacks {
     #[cold]
     #[inline(never)]
     fn learn(&mut self, floor: usize) -> u32 {
-        let unload_count = loaded::unload_count();
-        if unload_count != self.unload_count || self.steps.len().max(self.frames.len()) > MAX_CACHED {
-            *self = Self { unload_count, ..Self::default() };
-        }
+        self.drop_if_stale();
         let callers = unwind(floor);
         let frames: Vec<Frame> = callers
             .iter()

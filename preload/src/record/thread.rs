@@ -6,12 +6,13 @@ use std::sync::Arc;
 use graphwatch_protos::trace::Event;
 use graphwatch_protos::trace::event::Kind;
 
+use super::HandleCache;
 use super::channel::{Outcome, Producer, Record};
 use super::in_flight::InFlight;
+use super::intern::{self, KernelLayout};
 use super::native_stack::NativeStacks;
 use super::python_stack::{PythonStacks, is_native_program, python_arrived};
-use super::{intern, now};
-use crate::writer;
+use crate::sys::{self, now};
 
 /// Which stacks an event carries.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -23,7 +24,7 @@ pub enum Stacks {
     Native,
 }
 
-/// Holding one is the right to record: see [`super::enter`].
+/// Holding one is the right to record: see [`super::with_recorder`].
 pub struct Thread {
     id: u32,
     /// A text.
@@ -33,22 +34,26 @@ pub struct Thread {
     native_stacks: NativeStacks,
     /// Goes with the next event: a launch's arguments, for the writer to digest.
     pub payload: Vec<u8>,
-    pub driver: crate::driver::ThreadCache,
-    /// The process may end at any moment, so each event is written at once.
-    pub write_through: bool,
+    /// Ids, by `CUcontext`.
+    pub contexts: HandleCache<u32>,
+    /// By `CUfunction` or `CUkernel`.
+    pub kernels: HandleCache<KernelLayout>,
+    /// Called after each event, once the process may end at any moment.
+    pub flush: Option<fn()>,
 }
 
 impl Thread {
     pub(super) fn new() -> Self {
         Self {
-            id: crate::process::identity::thread_id(),
+            id: sys::thread_id(),
             name: current_name(),
             producer: Producer::claim(),
             python_stacks: PythonStacks::default(),
             native_stacks: NativeStacks::default(),
             payload: Vec::new(),
-            driver: Default::default(),
-            write_through: false,
+            contexts: HandleCache::default(),
+            kernels: HandleCache::default(),
+            flush: None,
         }
     }
 
@@ -89,6 +94,7 @@ impl Thread {
     pub fn add_rare_details(&mut self, event: &mut Event) {
         event.native_stack = self.native_stack();
         self.name = current_name();
+        sys::print_deferred_warnings();
     }
 
     pub fn python_stack(&mut self) -> u32 {
@@ -131,8 +137,8 @@ impl Thread {
     /// To be called when an outcome has been settled.
     #[inline]
     pub fn completed(&self) {
-        if self.write_through && writer::has_trace() {
-            writer::flush();
+        if let Some(flush) = self.flush {
+            flush();
         }
     }
 }

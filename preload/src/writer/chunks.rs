@@ -10,10 +10,10 @@ use prost::Message;
 use super::arguments::ArgumentTable;
 use super::cap::Cap;
 use super::definitions::Definer;
-use super::output::Output;
 use super::process_info;
+use crate::output::Output;
 use crate::record::channel::{Consumer, Patience, Record};
-use crate::record::{self, now};
+use crate::sys::{self, now};
 
 /// The field number of `Chunk::events`.
 const EVENTS_FIELD: u32 = 7;
@@ -52,7 +52,7 @@ impl Chunks {
         builder.lost += self.consumer.take_dropped();
         let patience = if urgency == Urgency::Tick { Patience::Wait } else { Patience::None };
         self.consumer.drain(patience, |record, payload| builder.add(record, payload));
-        if record::has_panicked() && !std::mem::replace(&mut self.reported_panic, true) {
+        if sys::has_panicked() && !std::mem::replace(&mut self.reported_panic, true) {
             let detail = "stopped by an internal error".into();
             builder.add_own(Kind::Capability(Capability { name: "recorder".into(), active: false, detail }));
             builder.lost += 1;

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use graphwatch_protos::trace::ProcessInfo;
 
-use crate::process::identity;
-use crate::record::PerProcess;
+use crate::identity;
+use crate::sys::PerProcess;
 
 /// The beginnings of the file names of CUDA's libraries.
 const CUDA_LIBRARIES: &[&str] = &[

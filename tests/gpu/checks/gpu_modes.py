@@ -9,7 +9,7 @@ from itertools import product
 
 from _watched import WORKLOADS, run_check, watch
 
-MODES = ("off", "graphs", "kernels")
+MODES = ("off", "events", "graphs", "kernels")
 PROGRAMS = (
     "under_torch_profiler",
     "profiler_after_replays",

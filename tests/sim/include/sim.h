@@ -27,6 +27,9 @@ void simSetDeviceMemory(size_t bytes);
 // While the GPU is busy, queries answer "not ready".
 void simSetBusy(bool busy);
 
+// The time that events measure around each later replay. It starts at 7 microseconds.
+void simSetReplayTime(uint64_t nanoseconds);
+
 // Breaks the stream's capture the way a call unknown to the recorder would.
 void simInvalidateCapture(CUstream stream);
 

@@ -39,9 +39,9 @@ fn status(finished: &Finished) -> (bool, String) {
 }
 
 #[test]
-fn the_default_mode_times_each_replay_and_nothing_else() {
+fn graphs_mode_times_each_replay_and_nothing_else() {
     // Enough to fill several buffers, and leave one for the flush at exit.
-    let profile = profile(&replays("", &["1000"]).succeed());
+    let profile = profile(&replays("graphs", &["1000"]).succeed());
     assert_eq!(profile["gpu"]["replays"], json!({"count": 1000, "nanoseconds": 7_000_000}));
     for nothing in [&profile["gpu"]["kernels"]["count"], &profile["gpu"]["without_launch"]] {
         assert_eq!(nothing, 0);
@@ -73,7 +73,7 @@ fn cupti_is_not_started_when_off() {
 #[test]
 fn a_mistyped_mode_is_named() {
     let finished = replays("kernel", &["1"]).succeed();
-    assert!(finished.stderr.contains("\"kernel\", not off, graphs or kernels") && !status(&finished).0);
+    assert!(finished.stderr.contains("\"kernel\", not off, events, graphs or kernels") && !status(&finished).0);
 }
 
 #[test]

@@ -21,7 +21,8 @@ use super::torch::layout::{self, DataPointer};
 use super::torch::{release, watch_calls};
 use super::{Adapter, Moment, record_fact};
 use crate::interpose::Entry;
-use crate::{loaded, python};
+use crate::python;
+use crate::sys::loaded;
 
 pub static ADAPTER: Adapter = Adapter::new("torch-holders", notice);
 

@@ -28,7 +28,7 @@ macro_rules! watch_calls {
 
             extern "C" fn choose(entry: &$crate::interpose::Entry) -> usize {
                 let real = REAL.address().unwrap_or_else(|| $crate::adapters::torch::undefined($name));
-                $crate::record::contain(|| $watch(entry, real));
+                $crate::sys::if_recording(|| $watch(entry, real));
                 real
             }
             $crate::interpose::jump_hook!($name, choose);

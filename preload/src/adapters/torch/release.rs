@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::path::Path;
 
 use crate::adapters::major_and_minor;
-use crate::loaded;
+use crate::sys::loaded;
 
 /// The releases of PyTorch 2 that `layout` describes.
 const KNOWN_MINORS: RangeInclusive<u32> = 4..=16;

@@ -40,7 +40,7 @@ fn load(call: Call, handle: Out, image: Option<Bytes>) -> CuResult {
 }
 
 fn unload(call: Call, handle: u64) -> CuResult {
-    crate::record::enter(|_| modules::forget(handle));
+    crate::record::with_recorder(|_| modules::forget(handle));
     kernels::unloading(|| call.rare().release(Kind::ModuleUnload(ModuleUnload { handle })))
 }
 

@@ -1,14 +1,18 @@
 //! Captures, and the lives of graphs.
 
+use std::cell::Cell;
+
 use graphwatch_protos::trace::{
     CaptureBegin, CaptureDependencies, CaptureEnd, CaptureMode, CaptureModeExchange, GraphClone, GraphCreate,
     GraphDestroy, GraphExecDestroy, GraphExecUpdate, GraphInstantiate, GraphLaunch,
 };
 
 use super::*;
-use crate::driver::captures;
+use crate::adapters::{self, Moment};
+use crate::cupti;
 use crate::driver::host_memory::{self, Owner};
-use crate::{callouts, cupti, record};
+use crate::driver::{captures, replay_timer};
+use crate::record::{self, Stacks};
 
 hooks! {
     cuStreamBeginCapture | cuStreamBeginCapture_ptsz (stream: u64)
@@ -44,7 +48,7 @@ hooks! {
             Kind::GraphClone(GraphClone { graph, original })
         });
     cuGraphDestroy (graph: u64) => |call| {
-        record::enter(|_| host_memory::forget(Owner::Graph(graph)));
+        record::with_recorder(|_| host_memory::forget(Owner::Graph(graph)));
         call.rare().release(Kind::GraphDestroy(GraphDestroy { graph }))
     };
 
@@ -57,13 +61,20 @@ hooks! {
     cuGraphExecUpdate (exec: u64, graph: u64, bad_node: Opaque, outcome: Opaque) => |call| update(call, exec, graph);
     cuGraphExecUpdate_v2 (exec: u64, graph: u64, outcome: Opaque) => |call| update(call, exec, graph);
     cuGraphExecDestroy (exec: u64) => |call| {
-        call_out(|| callouts::graph_exec_destroying(exec));
-        record::enter(|_| host_memory::forget(Owner::Exec(exec)));
+        notify(Moment::GraphExecDestroying { exec });
+        record::with_recorder(|_| {
+            host_memory::forget(Owner::Exec(exec));
+            replay_timer::graph_destroying(exec);
+        });
         call.rare().release(Kind::GraphExecDestroy(GraphExecDestroy { exec }))
     };
 
     cuGraphUpload | cuGraphUpload_ptsz (exec: u64, stream: u64) => |call| call.on(stream).if_it_fails();
     cuGraphLaunch | cuGraphLaunch_ptsz (exec: u64, stream: u64) => |call| launch(call.work_on(stream), exec);
+}
+
+fn notify(moment: Moment) {
+    call_out(|| adapters::notify(moment));
 }
 
 fn begin_capture(call: Call, mode: i32, into_existing: bool) -> CuResult {
@@ -80,7 +91,7 @@ fn begin_capture(call: Call, mode: i32, into_existing: bool) -> CuResult {
         Kind::CaptureBegin(CaptureBegin { mode, capture_id, graph, into_existing })
     });
     if result == SUCCESS {
-        call_out(|| callouts::capture_began(stream));
+        notify(Moment::CaptureBegan { stream });
     }
     result
 }
@@ -93,7 +104,7 @@ fn end_capture(call: Call, graph: Out) -> CuResult {
         host_memory::check(done.thread, Owner::Graph(graph));
         Kind::CaptureEnd(CaptureEnd { graph })
     });
-    call_out(|| callouts::capture_ended(stream, graph.filter(|_| result == SUCCESS).map_or(0, |graph| graph.get())));
+    notify(Moment::CaptureEnded { stream, graph: graph.filter(|_| result == SUCCESS).map_or(0, |graph| graph.get()) });
     result
 }
 
@@ -104,16 +115,19 @@ fn update_dependencies(call: Call, nodes: Array<u64>, count: usize, flags: u32) 
 }
 
 fn instantiate(call: Call, exec: Out, graph: u64, flags: u64) -> CuResult {
-    call_out(callouts::graph_instantiating);
+    call_out(cupti::before_instantiate);
     let result = call.rare().record(|done| {
         let exec = done.out(exec);
-        host_memory::copy_graph(graph, Owner::Exec(exec));
+        if done.succeeded() {
+            host_memory::copy_graph(graph, Owner::Exec(exec));
+            replay_timer::graph_instantiated(exec, graph);
+        }
         // SAFETY: the driver has just made it.
         let gpu_graph = if done.succeeded() { unsafe { cupti::graph_number(exec) } } else { 0 };
         Kind::GraphInstantiate(GraphInstantiate { exec, graph, flags, gpu_graph })
     });
     if let (SUCCESS, Some(exec)) = (result, exec) {
-        call_out(|| callouts::graph_instantiated(exec.get(), graph));
+        notify(Moment::GraphInstantiated { exec: exec.get(), graph });
     }
     result
 }
@@ -128,10 +142,21 @@ fn update(call: Call, exec: u64, graph: u64) -> CuResult {
 }
 
 fn launch(call: Call, exec: u64) -> CuResult {
-    let stream = call.stream();
-    call_out(|| callouts::before_graph_launch(exec, stream));
-    if host_memory::is_in_use() {
-        record::enter(|thread| host_memory::check(thread, Owner::Exec(exec)));
+    notify(Moment::BeforeGraphLaunch { exec });
+    let started = record::with_recorder(|thread| {
+        host_memory::check(thread, Owner::Exec(exec));
+        replay_timer::before_launch(thread, exec, call.stream())
+    });
+    let timed = Cell::new(None);
+    let result = call.record(|done| {
+        timed.set(started.flatten().and_then(|started| replay_timer::after_launch(started, done.event)));
+        Kind::GraphLaunch(GraphLaunch { exec })
+    });
+    if let Some(timed) = timed.get() {
+        record::with_recorder(|thread| {
+            thread.record(Kind::GpuCall(timed), Stacks::None);
+            replay_timer::record_finished(thread, Some(timed.correlation));
+        });
     }
-    call.record(|_| Kind::GraphLaunch(GraphLaunch { exec }))
+    result
 }

@@ -19,6 +19,7 @@ use super::call::{Call, Done};
 use super::copies::*;
 use super::table::{Hook, hooks};
 use super::work::*;
+use crate::sys;
 
 static SECTIONS: [&[&[&Hook]]; 8] = [
     setup::HOOKS,
@@ -35,9 +36,9 @@ pub fn all() -> impl Iterator<Item = &'static Hook> {
     SECTIONS.iter().copied().flatten().copied().flatten().copied()
 }
 
-/// Runs one of [`crate::callouts`], unless the call is the recorder's own.
+/// Runs `callout`, unless the call is the recorder's own.
 fn call_out(callout: impl FnOnce()) {
     if !crate::record::is_inside() {
-        crate::record::contain(callout);
+        sys::if_recording(callout);
     }
 }

@@ -4,7 +4,7 @@ use graphwatch_protos::trace::{ContextDestroy, GreenContext};
 
 use super::*;
 use crate::driver::library::LogCallback;
-use crate::driver::{contexts, init, kernels, library, log};
+use crate::driver::{contexts, init, kernels, library, log, replay_timer};
 use crate::record;
 
 hooks! {
@@ -55,14 +55,19 @@ fn initialize(call: Call) -> CuResult {
 }
 
 fn destroy(call: Call, handle: impl FnOnce() -> Option<u64>) -> CuResult {
-    let Some(context) = record::enter(|_| contexts::id_of(handle()?)).flatten() else {
+    let Some(context) = record::with_recorder(|_| contexts::id_of(handle()?)).flatten() else {
         return kernels::unloading(|| call.plain());
     };
     let result = kernels::unloading(|| call.rare().release(Kind::ContextDestroy(ContextDestroy { context })));
     if result == SUCCESS {
-        record::enter(|_| contexts::end(context));
+        record::with_recorder(|_| end(context));
     }
     result
+}
+
+fn end(context: u32) {
+    contexts::end(context);
+    replay_timer::context_ended(context);
 }
 
 /// Only the last release destroys the context, and that shows only afterwards.
@@ -76,7 +81,7 @@ fn release_primary(call: Call, device: i32) -> CuResult {
             let Some(context) = contexts::primary(device).and_then(contexts::id_of).filter(|_| active == 0) else {
                 return done.skip();
             };
-            contexts::end(context);
+            end(context);
             Some(Kind::ContextDestroy(ContextDestroy { context }))
         })
     })

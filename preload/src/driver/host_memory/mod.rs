@@ -13,8 +13,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::abi::INVALID_VALUE;
 use super::library;
-use crate::record::{PerProcess, Stacks, Thread};
-use crate::sys::memory;
+use crate::record::{Stacks, Thread};
+use crate::sys::{PerProcess, memory};
 use range::Range;
 
 /// Each costs a system call at every launch. A graph's further ranges are not followed.
@@ -43,11 +43,6 @@ struct Table {
     uses: FxHashMap<Owner, Vec<Use>>,
     /// By address, so that a change is recorded once however many graphs use the range.
     ranges: FxHashMap<u64, Range>,
-}
-
-#[inline]
-pub fn is_in_use() -> bool {
-    TABLE.get().is_some()
 }
 
 fn table() -> Option<MutexGuard<'static, Table>> {
@@ -100,7 +95,7 @@ fn copy_node_made(thread: &mut Thread, event: &Event, further: &[Kind]) {
         _ => None,
     });
     let ends: Vec<_> = copies.take(MAX_RANGES_PER_GRAPH).flat_map(pageable_ends).collect();
-    if !ends.is_empty() && !is_in_use() {
+    if !ends.is_empty() && TABLE.get().is_none() {
         announce(thread);
         TABLE.get_or_init(Mutex::default);
     }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
 use std::{ptr, slice};
 
 use super::{MAX_PAYLOAD_BYTES, Record};
-use crate::prefetch;
+use crate::sys::prefetch;
 
 const DATA_BYTES: usize = (64 << 10) - 128;
 const _: () = assert!(entry_bytes(MAX_PAYLOAD_BYTES) <= DATA_BYTES);

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 
 use super::block::Reader;
 use super::{Channel, Outcome, Record, channel};
-use crate::record::now;
+use crate::sys::now;
 
 /// How long a blocked release may hold up the events behind it.
 const MAX_HOLD_NANOSECONDS: u64 = 50_000_000;

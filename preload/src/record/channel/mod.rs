@@ -9,13 +9,13 @@ mod consumer;
 mod producer;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering};
 
 use crossbeam_channel::{Receiver, Sender};
 use graphwatch_protos::trace::Event;
 
 use super::in_flight::InFlight;
-use super::{List, PerProcess};
+use crate::sys::{List, PerProcess, thread_local, wait};
 use block::{Block, Reader, Writer};
 pub use consumer::{Consumer, Patience};
 pub use producer::Producer;
@@ -69,6 +69,9 @@ struct Channel {
     /// The value of `given_back` at which a thread waited in vain, so that others need not.
     stalled_at: AtomicU64,
     dropped: AtomicU64,
+    /// Changes whenever the writer thread should wake.
+    alarm: AtomicU32,
+    has_writer_thread: AtomicBool,
 }
 
 /// One chain of blocks. When its thread ends, the next new thread carries it on.
@@ -90,7 +93,32 @@ fn channel() -> &'static Channel {
         given_back: AtomicU64::new(0),
         stalled_at: AtomicU64::new(u64::MAX),
         dropped: AtomicU64::new(0),
+        alarm: AtomicU32::new(0),
+        has_writer_thread: AtomicBool::new(false),
     })
+}
+
+/// The word that the writer thread sleeps on.
+pub fn alarm() -> &'static AtomicU32 {
+    &channel().alarm
+}
+
+pub fn writer_thread_started() {
+    channel().has_writer_thread.store(true, Ordering::Release);
+}
+
+pub fn has_writer_thread() -> bool {
+    channel().has_writer_thread.load(Ordering::Acquire)
+}
+
+/// Wakes the writer thread early. False if there is none, or if it is the caller.
+pub fn wake_writer() -> bool {
+    let can_wake = has_writer_thread() && !thread_local::get().is_writer.get();
+    if can_wake {
+        alarm().fetch_add(1, Ordering::Release);
+        wait::wake_all(alarm());
+    }
+    can_wake
 }
 
 pub(super) fn each_in_flight() -> impl Iterator<Item = &'static InFlight> {

@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use super::block::{self, Block, Writer};
-use super::{Channel, InFlight, Lane, MAX_EXTRA_BLOCKS, Record, channel};
-use crate::writer;
+use super::{Channel, InFlight, Lane, MAX_EXTRA_BLOCKS, Record, channel, wake_writer};
+use crate::sys;
 
 /// How long the writer may stand still before threads start dropping events.
 const MAX_WAIT: Duration = Duration::from_millis(500);
@@ -64,6 +64,7 @@ impl Drop for Producer {
 impl Channel {
     #[cold]
     fn empty_block(&self) -> Option<&'static Block> {
+        sys::print_deferred_warnings();
         self.emptied.1.try_recv().ok().or_else(|| self.grow()).or_else(|| self.wait_for_block())
     }
 
@@ -71,7 +72,7 @@ impl Channel {
         let one_more = |blocks| (blocks < MAX_EXTRA_BLOCKS).then_some(blocks + 1);
         let blocks = self.extra_blocks.try_update(Ordering::Relaxed, Ordering::Relaxed, one_more).ok()?;
         if blocks > MAX_EXTRA_BLOCKS / 2 {
-            writer::hurry();
+            wake_writer();
         }
         Some(Block::allocate())
     }
@@ -82,8 +83,8 @@ impl Channel {
     fn wait_for_block(&self) -> Option<&'static Block> {
         let progress = || self.given_back.load(Ordering::Relaxed);
         let (mut seen, mut since) = (progress(), Instant::now());
-        while self.stalled_at.load(Ordering::Relaxed) != progress() && writer::hurry() {
-            writer::pause(POLL);
+        while self.stalled_at.load(Ordering::Relaxed) != progress() && wake_writer() {
+            sys::pause(POLL);
             if let Ok(block) = self.emptied.1.try_recv() {
                 return Some(block);
             }

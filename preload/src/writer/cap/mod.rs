@@ -7,9 +7,8 @@ mod facts;
 mod ledger;
 mod memory;
 
-use super::output::Output;
-use super::warn;
-use crate::record::PerProcess;
+use crate::output::Output;
+use crate::sys::{PerProcess, warn};
 use ledger::Ledger;
 
 const SETTING: &str = "GRAPHWATCH_MAX_SIZE";

@@ -4,24 +4,25 @@
 use std::ffi::{CStr, c_char, c_void};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use super::symbol::{Dlsym, libc_dlsym, lookup, lookup_near};
-use super::{Entry, foreign, jump_hook};
-use crate::{callouts, driver, loaded, record};
+use crate::adapters::{self, Moment};
+use crate::interpose::{Dlsym, Entry, Foreign, jump_hook, libc_dlsym, lookup, lookup_near};
+use crate::sys::{self, loaded};
+use crate::{compilers, cupti, driver, record};
 
 #[cfg(not(test))]
 jump_hook!("dlsym", choose);
 
 /// The answer to `RTLD_NEXT` and `RTLD_DEFAULT` depends on who asks, so all that we can leave alone is passed on by a
-/// jump. Sanitizers and allocators call this before anything is initialized: that path touches no thread-local.
+/// jump. Sanitizers and allocators call this before anything is initialized, so that path needs no set-up.
 extern "C" fn choose(entry: &Entry) -> usize {
     let [handle, name, ..] = entry.arguments;
     // SAFETY: `dlsym` takes a C string.
     let name = (name != 0).then(|| unsafe { CStr::from_ptr(name as *const c_char) });
     if let Some(extension) = name.and_then(|name| name.to_bytes().strip_prefix(b"PyInit_")) {
-        record::contain(|| callouts::python_extension_loading(extension));
+        sys::if_recording(|| adapters::notify(Moment::ExtensionLoading(extension)));
     }
     let target = name.filter(|name| is_watched(name)).and_then(|name| {
-        record::shield(|| match handle as *mut c_void {
+        sys::catch_panic(|| match handle as *mut c_void {
             libc::RTLD_DEFAULT | libc::RTLD_NEXT => in_callers_scope(name, entry.caller),
             _ => (!is_cupti(entry.caller)).then_some(in_library as Dlsym),
         })?
@@ -29,8 +30,12 @@ extern "C" fn choose(entry: &Entry) -> usize {
     target.unwrap_or_else(next_dlsym) as usize
 }
 
+fn foreign_named(name: &CStr) -> Option<&'static Foreign> {
+    compilers::FOREIGN.iter().chain(cupti::FIRST_CALLS).find(|foreign| foreign.name == name)
+}
+
 fn is_watched(name: &CStr) -> bool {
-    driver::is_hooked(name) || foreign::named(name).is_some() || crate::cupti::is_function(name)
+    driver::is_hooked(name) || foreign_named(name).is_some() || cupti::is_function(name)
 }
 
 /// CUPTI's own use of the driver is not the program's.
@@ -72,16 +77,16 @@ unsafe extern "C" fn in_library(handle: *mut c_void, name: *const c_char) -> *mu
         // SAFETY: as above.
         return if unsafe { behind_ours(handle, name) }.is_null() { std::ptr::null_mut() } else { found };
     }
-    let hook = record::contain(|| (!record::is_inside()).then(|| substitute(text, found as usize))).flatten();
+    let hook = sys::if_recording(|| (!record::is_inside()).then(|| substitute(text, found as usize))).flatten();
     hook.map_or(found, |hook| hook as *mut c_void)
 }
 
 fn substitute(name: &CStr, real: usize) -> usize {
-    if let Some(foreign) = foreign::named(name) {
+    if let Some(foreign) = foreign_named(name) {
         return (foreign.wrap)(real);
     }
-    if crate::cupti::is_function(name) {
-        return crate::cupti::looked_up(name, real);
+    if cupti::is_function(name) {
+        return cupti::looked_up(name, real);
     }
     driver::bind();
     driver::hook_for(real).unwrap_or(real)

@@ -5,10 +5,9 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use libc::{FILE, pid_t, posix_spawn_file_actions_t, posix_spawnattr_t, rusage, sighandler_t, siginfo_t, stack_t};
 
-use crate::interpose;
+use super::{c_name, lookup};
+use crate::sys::strings::Strings;
 
-/// A null-terminated array of C strings.
-pub type Strings = *const *const c_char;
 pub type ThreadMain = unsafe extern "C-unwind" fn(*mut c_void) -> *mut c_void;
 
 macro_rules! next_functions {
@@ -16,27 +15,22 @@ macro_rules! next_functions {
         // `C-unwind`, because cancelling a thread unwinds out of some of them.
         $(pub fn $name() -> unsafe extern "C-unwind" fn($($parameter),*) -> $result {
             static ADDRESS: AtomicUsize = AtomicUsize::new(0);
-            const NAME: &CStr = c_string(concat!(stringify!($name), "\0"));
+            const NAME: &CStr = c_name(concat!(stringify!($name), "\0"));
             let address = resolve(&ADDRESS, NAME);
             // SAFETY: every glibc has the function, with this signature.
             unsafe { std::mem::transmute::<usize, unsafe extern "C-unwind" fn($($parameter),*) -> $result>(address) }
         })*
 
         /// `dlsym` is not safe where most of these are called. Only other libraries' constructors come earlier than this.
-        pub(super) fn resolve_all() {
+        pub fn resolve_all() {
             $($name();)*
         }
     };
 }
 
-const fn c_string(terminated: &str) -> &CStr {
-    let Ok(string) = CStr::from_bytes_with_nul(terminated.as_bytes()) else { panic!("not a C string") };
-    string
-}
-
 fn resolve(cache: &AtomicUsize, name: &CStr) -> usize {
     if cache.load(Relaxed) == 0 {
-        cache.store(interpose::lookup(libc::RTLD_NEXT, name).unwrap_or(0), Relaxed);
+        cache.store(lookup(libc::RTLD_NEXT, name).unwrap_or(0), Relaxed);
     }
     cache.load(Relaxed)
 }

@@ -9,8 +9,9 @@ use std::ffi::{CStr, CString, c_char, c_int, c_uint};
 use std::ptr;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering};
 
-use super::{Mode, locate};
-use crate::{interpose, loaded, record};
+use crate::interpose;
+use crate::settings::{self, GpuMode};
+use crate::sys::{self, loaded};
 
 const TOOL_VARIABLE: &CStr = c"NVTX_INJECTION64_PATH";
 const CALLBACKS_TABLE: u32 = 1;
@@ -35,7 +36,7 @@ pub fn find_next_getenv() {
 /// Not before `cuInit`: by then a program that brings its own tool has looked at the variable and set it.
 pub fn invite() {
     let path = loaded::containing(invite as *const () as usize, |library| CString::new(library.path()).ok());
-    if let Some(path) = path.flatten().filter(|_| locate::attached_tool().is_none()) {
+    if let Some(path) = path.flatten().filter(|_| settings::attached_tool().is_none()) {
         OUR_PATH.store(path.into_raw(), Ordering::Release);
     }
 }
@@ -79,10 +80,10 @@ unsafe extern "C" fn InitializeInjectionNvtx2(export_table: unsafe extern "C" fn
             }
         }
     };
-    let filled = record::contain(|| {
+    let filled = sys::if_recording(|| {
         fill(CORE_MODULE, ranges::CORE);
         // Libraries that are given a domain annotate their every call, which only this mode can afford.
-        if Mode::current() == Mode::Kernels {
+        if GpuMode::current() == GpuMode::Kernels {
             fill(DOMAINS_MODULE, ranges::DOMAINS);
         }
     });

@@ -33,15 +33,19 @@ impl FreeList {
         (((head >> ADDRESS_BITS) + 1) << ADDRESS_BITS) | (top / SMALLEST_PIECE as u64)
     }
 
-    fn link(piece: u64) -> &'static AtomicU64 {
-        // SAFETY: pieces are aligned and never unmapped. A link read from a piece that another thread has just taken
-        // is discarded, because the head has changed.
+    /// # Safety
+    /// `piece` was cut from a slab.
+    unsafe fn link(piece: u64) -> &'static AtomicU64 {
+        // SAFETY: pieces are aligned and never unmapped.
         unsafe { AtomicU64::from_ptr(piece as *mut u64) }
     }
 
-    fn push(&self, piece: *mut u8) {
+    /// # Safety
+    /// `piece` was cut for this list, and nobody uses it any more.
+    unsafe fn push(&self, piece: *mut u8) {
         self.0.update(Ordering::Release, Ordering::Relaxed, |head| {
-            Self::link(piece as u64).store(Self::top(head), Ordering::Relaxed);
+            // SAFETY: the caller's promise.
+            unsafe { Self::link(piece as u64) }.store(Self::top(head), Ordering::Relaxed);
             Self::with_top(head, piece as u64)
         });
     }
@@ -49,7 +53,9 @@ impl FreeList {
     fn pop(&self) -> Option<*mut u8> {
         let popped = self.0.try_update(Ordering::Acquire, Ordering::Acquire, |head| match Self::top(head) {
             0 => None,
-            top => Some(Self::with_top(head, Self::link(top).load(Ordering::Relaxed))),
+            // SAFETY: only pieces are pushed. If another thread has just taken this one, what is read is discarded,
+            // because the head has changed.
+            top => Some(Self::with_top(head, unsafe { Self::link(top) }.load(Ordering::Relaxed))),
         });
         popped.ok().map(|head| Self::top(head) as *mut u8)
     }
@@ -58,7 +64,8 @@ impl FreeList {
     fn refill(&self, piece_bytes: usize) -> *mut u8 {
         let slab = map(SLAB_BYTES);
         if !slab.is_null() {
-            (piece_bytes..SLAB_BYTES).step_by(piece_bytes).for_each(|offset| self.push(slab.wrapping_add(offset)));
+            // SAFETY: the slab is new, and its pieces do not overlap.
+            (piece_bytes..SLAB_BYTES).step_by(piece_bytes).for_each(|offset| unsafe { self.push(slab.add(offset)) });
         }
         slab
     }
@@ -91,7 +98,8 @@ unsafe impl GlobalAlloc for Heap {
 
     unsafe fn dealloc(&self, piece: *mut u8, layout: Layout) {
         match self.class(layout) {
-            Some((list, _)) => list.push(piece),
+            // SAFETY: `alloc` took it from this list, and the caller is done with it.
+            Some((list, _)) => unsafe { list.push(piece) },
             // SAFETY: `alloc` mapped exactly this range for this layout.
             None => drop(unsafe { libc::munmap(piece.cast(), layout.size()) }),
         }

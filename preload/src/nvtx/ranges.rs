@@ -7,6 +7,7 @@ use graphwatch_protos::trace::annotation::Kind;
 use graphwatch_protos::trace::{Annotation, event};
 
 use crate::record::{self, Stacks, intern};
+use crate::sys;
 
 /// Functions by NVTX's callback id.
 pub const CORE: &[(usize, *const ())] = &[
@@ -81,7 +82,7 @@ fn name_in(attributes: Option<&Attributes>) -> u32 {
 }
 
 fn annotate(kind: Kind, key: u64, name: impl FnOnce() -> u32) {
-    record::enter(|thread| {
+    record::with_recorder(|thread| {
         thread.record(event::Kind::Annotation(Annotation { kind: kind.into(), name: name(), key }), Stacks::None);
     });
 }
@@ -158,5 +159,5 @@ extern "C" fn register_text(_domain: u64, text: Text) -> u64 {
 }
 
 extern "C" fn create_domain(name: Text) -> u64 {
-    record::contain(|| name.id()).unwrap_or(0).into()
+    sys::if_recording(|| name.id()).unwrap_or(0).into()
 }

@@ -1,20 +1,22 @@
-//! Which process this is.
+//! Which process this is, which run it belongs to, and how it was started.
+
+pub mod environment;
+pub mod invocation;
+pub mod masking;
 
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
+use crate::sys;
 use graphwatch_protos::frame::Origin;
 use graphwatch_protos::trace::ProcessInfo;
-
-use super::{environment, invocation};
-use crate::record;
 
 static PID: AtomicU32 = AtomicU32::new(0);
 static INSTANCE: AtomicU64 = AtomicU64::new(0);
 static START_NANOSECONDS: AtomicU64 = AtomicU64::new(0);
 
 /// Does nothing unless this is a new process: just started, or a fork's child.
-pub(super) fn begin() {
+pub fn begin() {
     if PID.load(Relaxed) != std::process::id() {
         INSTANCE.store(unique_number(), Relaxed);
         let _ = START_NANOSECONDS.compare_exchange(0, wall_time().as_nanos() as u64, Relaxed, Relaxed);
@@ -23,7 +25,7 @@ pub(super) fn begin() {
 }
 
 /// Whether this is a vfork child, which must leave our state alone because it is its parent's.
-pub fn in_borrowed_memory() -> bool {
+pub fn is_vfork_child() -> bool {
     ![0, std::process::id()].contains(&PID.load(Relaxed))
 }
 
@@ -50,7 +52,7 @@ pub fn info() -> ProcessInfo {
         host: host(),
         command: invocation.command,
         rank: environment::rank(),
-        monotonic_time: record::now(),
+        monotonic_time: sys::now(),
         wall_time: wall_time().as_nanos() as u64,
         recorder_version: env!("CARGO_PKG_VERSION").to_owned(),
         working_directory: invocation.directory,
@@ -79,22 +81,17 @@ pub fn ancestors() -> Vec<u32> {
         .collect()
 }
 
-pub fn thread_id() -> u32 {
-    // SAFETY: no preconditions. glibc has no wrapper before 2.30.
-    unsafe { libc::syscall(libc::SYS_gettid) as u32 }
-}
-
 fn wall_time() -> Duration {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
 }
 
 /// Differs between processes, on this host or another. `getrandom` is avoided because sandboxes may forbid it.
-pub(super) fn unique_number() -> u64 {
+fn unique_number() -> u64 {
     use std::hash::{Hash, Hasher};
     // SAFETY: the kernel gives each exec 16 random bytes there.
     let random = unsafe { (libc::getauxval(libc::AT_RANDOM) as *const [u8; 16]).as_ref() };
     let mut hasher = std::hash::DefaultHasher::new();
     // They also seed the stack protector, so only four of them go into a number that gets shared.
-    (random.map(|bytes| &bytes[..4]), std::process::id(), wall_time(), record::now()).hash(&mut hasher);
+    (random.map(|bytes| &bytes[..4]), std::process::id(), wall_time(), sys::now()).hash(&mut hasher);
     hasher.finish()
 }

@@ -1,7 +1,6 @@
-//! How to run a crashed program again: its command, and copies of a compiler's input, which is about to be deleted.
+//! Keeps copies of a crashed compiler's input, which is about to be deleted.
 
 use std::fs;
-use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -9,45 +8,14 @@ use std::time::Duration;
 use graphwatch_protos::compilers::{OUTPUT_OPTIONS, file_in, is_compiler};
 use graphwatch_protos::trace::{Invocation, KeptInput};
 
-use super::{environment, identity, masking, words};
-use crate::writer::{TraceFile, may_grow_to};
+use super::file::{TraceFile, may_grow_to};
+use crate::identity::{self, environment};
 
-pub(super) const COMMAND_BYTES: usize = 16 << 10;
 const KEPT_BYTES: u64 = 64 << 20;
 const KEPT_FILES: usize = 64;
 /// Bounds the disk that a job whose compiler crashes all day can fill.
 const KEPT_CRASHES: u64 = 16;
 const FILE_CLOCK_LAG: Duration = Duration::from_secs(1);
-
-pub fn of_this_process() -> Invocation {
-    let mut line = Vec::with_capacity(COMMAND_BYTES);
-    let _ =
-        fs::File::open("/proc/self/cmdline").and_then(|file| file.take(COMMAND_BYTES as u64).read_to_end(&mut line));
-    // SAFETY: the kernel leaves the path that was given to `exec` there.
-    let path = unsafe { environment::string(libc::getauxval(libc::AT_EXECFN) as *const _) }.unwrap_or_default();
-    // `setproctitle` pads the line with nulls.
-    let padding = line.iter().rev().take_while(|&&byte| byte == 0).count();
-    let mut arguments = words::terminated(&line[..line.len() - if padding > 2 { padding - 1 } else { 0 }]);
-    let first = arguments.next().map(|name| program(path.to_bytes(), name));
-    Invocation {
-        command: masking::mask(first.into_iter().chain(arguments)),
-        truncated: line.len() == COMMAND_BYTES && padding <= 2,
-        directory: String::from_utf8_lossy(directory(&mut [0; 4096])).into_owned(),
-        kept_inputs: Vec::new(),
-    }
-}
-
-/// The path says more than the name, unless the program acts on a different name or is a script's interpreter.
-pub(super) fn program<'a>(path: &'a [u8], name: &'a [u8]) -> &'a [u8] {
-    if environment::file_name(path) == environment::file_name(name) { path } else { name }
-}
-
-/// The working directory, or nothing. libc's `getcwd` may allocate.
-pub(super) fn directory(buffer: &mut [u8]) -> &[u8] {
-    // SAFETY: the buffer is as long as stated.
-    let length = unsafe { libc::syscall(libc::SYS_getcwd, buffer.as_mut_ptr(), buffer.len()) };
-    &buffer[..usize::try_from(length - 1).unwrap_or(0)]
-}
 
 /// Copies the inputs of the crashed process `pid` to a folder beside `trace`.
 ///

@@ -4,12 +4,12 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
-use crate::process::{self, identity};
+use crate::identity::{self, environment};
 
 /// The path that this process's trace should have.
 pub(super) fn wanted() -> PathBuf {
-    let (template, run, host) = (process::output_template(), process::run(), identity::host());
-    let path = expand(template, &host, identity::pid(), process::rank());
+    let (template, run, host) = (environment::output_template(), environment::run(), identity::host());
+    let path = expand(template, &host, identity::pid(), environment::rank());
     let is_per_host = expand(template, "", identity::pid(), Some(u32::MAX)) != path;
     // Appends from two hosts overwrite each other on a network filesystem.
     if host == run.host || is_per_host { path } else { tagged(&path, &format!("{}-{host}", short(run.id))) }

@@ -13,8 +13,8 @@ use graphwatch_protos::frame::{HEADER_BYTES, Header};
 use graphwatch_protos::previous_part;
 
 use super::names;
-use crate::process;
-use crate::writer::{has_trace, pause};
+use crate::identity::{self, environment};
+use crate::sys::pause;
 
 /// Locked by one process at a time, from finding the file empty or another run's until it has settled that.
 const DECIDING_BYTE: i64 = i64::MAX - 2;
@@ -48,9 +48,9 @@ enum Claim {
 }
 
 impl TraceFile {
-    /// This run's trace, if some process has begun it or this one is about to.
-    pub fn open_if_recording() -> Option<Self> {
-        if has_trace() { Self::open().ok() } else { Self::find(&names::wanted()) }
+    /// This run's trace, if some process has begun it.
+    pub fn open_if_begun() -> Option<Self> {
+        Self::find(&names::wanted())
     }
 
     /// The caller should append at once: until then, other processes wait to learn whose a new file is.
@@ -66,7 +66,7 @@ impl TraceFile {
             }
             match Self::claim(&path)? {
                 Claim::Ours(trace) => return Ok(*trace),
-                Claim::Taken => path = names::diverted(wanted, process::run().id),
+                Claim::Taken => path = names::diverted(wanted, environment::run().id),
                 Claim::Changed => {}
             }
         }
@@ -79,7 +79,7 @@ impl TraceFile {
     }
 
     fn find(wanted: &Path) -> Option<Self> {
-        let run = process::run().id;
+        let run = environment::run().id;
         [&names::diverted(wanted, run), &names::retired(wanted, run), wanted]
             .into_iter()
             .filter(|path| path.is_file())
@@ -111,7 +111,7 @@ impl TraceFile {
         }
         Ok(match trace.owner() {
             None if trace.is_new() => Claim::Ours(trace),
-            Some(run) if run == process::run().id => Claim::Ours(trace),
+            Some(run) if run == environment::run().id => Claim::Ours(trace),
             Some(run) if trace.is_from_earlier_run() => {
                 Self::retire(path, run).map_or(Claim::Taken, |()| Claim::Changed)
             }
@@ -156,7 +156,7 @@ impl TraceFile {
 
     /// One that was written to after this program began belongs to a sibling, such as another task of one `srun`.
     fn is_from_earlier_run(&self) -> bool {
-        self.file.metadata().and_then(|file| file.modified()).is_ok_and(|time| time < process::identity::start_time())
+        self.file.metadata().and_then(|file| file.modified()).is_ok_and(|time| time < identity::start_time())
             && self.try_lock(ALIVE_BYTE, libc::F_WRLCK)
     }
 
@@ -181,7 +181,7 @@ impl TraceFile {
 
     /// Where files that go with this run's crashes are kept.
     pub fn folder_for_crashes(&self) -> PathBuf {
-        names::crashes(&self.path, process::run().id)
+        names::crashes(&self.path, environment::run().id)
     }
 
     /// Not a device or a pipe.

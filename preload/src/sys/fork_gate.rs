@@ -6,8 +6,7 @@
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
-use crate::record::now;
-use crate::writer::pause;
+use super::{now, pause};
 
 const PATIENCE_NANOSECONDS: u64 = 1_000_000_000;
 const POLL: Duration = Duration::from_micros(100);

@@ -3,7 +3,7 @@
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
-/// A value that is made on first use, and made anew in the child of a fork.
+/// A value that is made on first use. The child of a fork inherits it, unless it calls [`Self::forget`].
 pub struct PerProcess<T>(AtomicPtr<T>);
 
 impl<T: Sync + 'static> PerProcess<T> {

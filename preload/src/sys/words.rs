@@ -2,7 +2,7 @@
 
 /// All zeros is the empty list.
 #[repr(C)]
-pub(super) struct Words<const BYTES: usize> {
+pub struct Words<const BYTES: usize> {
     length: usize,
     truncated: bool,
     bytes: [u8; BYTES],
@@ -41,7 +41,7 @@ impl<const BYTES: usize> Words<BYTES> {
 }
 
 /// The words of `bytes` that end in a null.
-pub(super) fn terminated(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
+pub fn terminated(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
     bytes.split_inclusive(|&byte| byte == 0).filter_map(|word| word.strip_suffix(&[0]))
 }
 

@@ -6,8 +6,10 @@ use graphwatch_protos::frame::Header;
 use graphwatch_protos::trace::{Aside, Chunk, LostPreload, aside::Kind};
 use prost::Message;
 
-use super::identity;
-use crate::writer::{TraceFile, fingerprint};
+use super::definitions::fingerprint;
+use crate::identity;
+use crate::output::TraceFile;
+use crate::sys;
 
 pub fn write(trace: TraceFile, time: u64, mut kind: Kind) {
     add_fingerprints(&mut kind);
@@ -15,6 +17,11 @@ pub fn write(trace: TraceFile, time: u64, mut kind: Kind) {
         Chunk { process: Some(identity::info()), aside: Some(Aside { time, kind: Some(kind) }), ..Chunk::default() };
     let payload = chunk.encode_to_vec();
     let _ = trace.append(&[&Header::plain(identity::origin(), &payload).to_bytes(), payload.as_slice()].concat());
+}
+
+/// This run's trace, if some process has begun it or this one is about to.
+pub fn open_if_recording() -> Option<TraceFile> {
+    if super::has_trace() { TraceFile::open().ok() } else { TraceFile::open_if_begun() }
 }
 
 fn add_fingerprints(kind: &mut Kind) {
@@ -32,8 +39,8 @@ fn add_fingerprints(kind: &mut Kind) {
 }
 
 /// Only a run that has a trace hears of it: clearing a child's environment is no reason to make a file.
-pub(super) fn write_lost_preload(pid: u32, command: Vec<String>) {
-    if let Some(trace) = TraceFile::open_if_recording() {
-        write(trace, crate::record::now(), Kind::LostPreload(LostPreload { pid, command }));
+pub fn write_lost_preload(pid: u32, command: Vec<String>) {
+    if let Some(trace) = open_if_recording() {
+        write(trace, sys::now(), Kind::LostPreload(LostPreload { pid, command }));
     }
 }

@@ -7,9 +7,21 @@ use std::arch::naked_asm;
 
 use libc::ucontext_t;
 
-pub(super) type Work<'a> = &'a mut dyn FnMut();
+type Work<'a> = &'a mut dyn FnMut();
 
-pub(super) use architecture::{instruction, return_from, return_to_caller, stack_pointer, switch_stack};
+pub use architecture::{instruction, return_from, return_to_caller, stack_pointer};
+
+/// Runs `work` on the stack that ends at `top`. `frame` gets what [`return_from`] needs to abandon it.
+///
+/// # Safety
+/// The stack is aligned to 16 bytes, is large enough, and is not in use. `frame` is writable.
+pub unsafe fn run_on_stack(top: usize, frame: *mut usize, mut work: Work) {
+    extern "C" fn call(work: &mut Work) {
+        work();
+    }
+    // SAFETY: the caller's promise.
+    unsafe { architecture::switch_stack(&mut work, call, top, frame) }
+}
 
 #[cfg(target_arch = "x86_64")]
 mod architecture {
@@ -23,9 +35,12 @@ mod architecture {
         context.uc_mcontext.gregs[libc::REG_RSP as usize] as usize
     }
 
-    /// Undoes a call that has only just been made. It may fault.
-    pub fn return_to_caller(context: &mut ucontext_t) {
-        // SAFETY: the call has just written there.
+    /// Undoes a call that has only just been made.
+    ///
+    /// # Safety
+    /// The context is that of a call's first instruction, or the caller survives a fault.
+    pub unsafe fn return_to_caller(context: &mut ucontext_t) {
+        // SAFETY: the caller's promise.
         let return_address = unsafe { (stack_pointer(context) as *const i64).read_unaligned() };
         context.uc_mcontext.gregs[libc::REG_RIP as usize] = return_address.wrapping_sub(1);
         context.uc_mcontext.gregs[libc::REG_RSP as usize] += 8;
@@ -72,7 +87,10 @@ mod architecture {
     }
 
     /// Undoes a call that has only just been made.
-    pub fn return_to_caller(context: &mut ucontext_t) {
+    ///
+    /// # Safety
+    /// None on this architecture, which reads no memory.
+    pub unsafe fn return_to_caller(context: &mut ucontext_t) {
         context.uc_mcontext.pc = context.uc_mcontext.regs[30].wrapping_sub(4);
     }
 

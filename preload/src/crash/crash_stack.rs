@@ -2,6 +2,10 @@
 //!
 //! Each runs on a stack of ours, since the handler's may be a few kilobytes, and is abandoned if it faults, panics or
 //! takes too long. Only the one thread that reports the crash comes here.
+//!
+//! Abandoning a step jumps over Rust frames without running their destructors, and later steps use values that it was
+//! changing. Rust does not define that. It is accepted because the process is dying, and a later step that trips over
+//! such a value is abandoned in turn.
 
 use std::cell::UnsafeCell;
 use std::ffi::c_void;
@@ -10,8 +14,9 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use libc::c_int;
 
-use super::machine::{Work, return_from, switch_stack};
 use super::{FAULT_SIGNALS, alternate_stack};
+use crate::sys;
+use crate::sys::machine::{return_from, run_on_stack};
 
 const STEP_SECONDS: libc::time_t = 3;
 const STACK_BYTES: usize = 512 << 10;
@@ -25,11 +30,11 @@ unsafe impl Sync for Stack {}
 static REPORT_STACK: Stack = Stack(UnsafeCell::new([0; _]));
 static STEP_STACK: Stack = Stack(UnsafeCell::new([0; _]));
 static NESTED_SIGNAL_STACK: Stack = Stack(UnsafeCell::new([0; _]));
-/// The frame of the `switch_stack` that runs the current step, or 0.
+/// The frame of the `run_on_stack` that runs the current step, or 0.
 static STEP_FRAME: AtomicUsize = AtomicUsize::new(0);
 
 /// Leaves the signal handler's stack for the whole of `report`, which then calls [`step`].
-pub(super) fn board(mut report: impl FnMut()) {
+pub(super) fn run(mut report: impl FnMut()) {
     run_on(&REPORT_STACK, &AtomicUsize::new(0), &mut || {
         // The kernel now takes the old alternate stack to be free, and would put a second signal on top of the first.
         // Returning from the handler restores it.
@@ -55,7 +60,7 @@ pub(super) fn step(mut work: impl FnMut()) {
 pub(super) fn abandon_step() {
     match STEP_FRAME.swap(0, SeqCst) {
         0 => {}
-        // SAFETY: that `switch_stack` is still running on this thread. What the step owned is leaked.
+        // SAFETY: that `run_on_stack` is still running on this thread. See the module's comment for the rest.
         frame => unsafe { return_from(frame) },
     }
 }
@@ -80,7 +85,7 @@ impl Deadline {
         unsafe {
             let mut event: libc::sigevent = std::mem::zeroed();
             event.sigev_notify = libc::SIGEV_THREAD_ID;
-            event.sigev_notify_thread_id = crate::process::identity::thread_id() as _;
+            event.sigev_notify_thread_id = sys::thread_id() as _;
             event.sigev_signo = libc::SIGBUS;
             let mut timer: c_int = 0;
             if libc::syscall(libc::SYS_timer_create, libc::CLOCK_MONOTONIC, &event, &mut timer) != 0 {
@@ -101,10 +106,7 @@ impl Drop for Deadline {
     }
 }
 
-fn run_on(stack: &'static Stack, frame: &AtomicUsize, mut work: Work) {
-    extern "C" fn call(work: &mut Work) {
-        work();
-    }
-    // SAFETY: the stack is aligned, and not in use.
-    unsafe { switch_stack(&mut work, call, stack.0.get().addr() + STACK_BYTES, frame.as_ptr()) }
+fn run_on(stack: &'static Stack, frame: &AtomicUsize, work: &mut dyn FnMut()) {
+    // SAFETY: the stack is aligned, and only the one reporting thread uses it.
+    unsafe { run_on_stack(stack.0.get().addr() + STACK_BYTES, frame.as_ptr(), work) }
 }

@@ -1,6 +1,7 @@
 //! Where the trace goes.
 
 mod file;
+mod inputs;
 mod names;
 
 use std::io;
@@ -10,10 +11,11 @@ use std::path::PathBuf;
 use graphwatch_protos::frame::Origin;
 use graphwatch_protos::previous_part;
 
-use super::warn;
-use crate::process::identity;
+use crate::identity;
+use crate::sys::warn;
 use file::Alive;
-pub use file::{TraceFile, may_grow_to};
+pub use file::TraceFile;
+pub use inputs::keep_inputs;
 
 pub struct Output {
     pub path: PathBuf,

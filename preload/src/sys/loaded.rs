@@ -3,10 +3,11 @@
 use std::ffi::{CStr, c_int, c_void};
 use std::ops::{ControlFlow, Range};
 use std::slice;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use libc::{Elf64_Phdr, Elf64_Sym, dl_phdr_info};
 
-use crate::fork_gate::between_forks;
+use super::fork_gate::between_forks;
 
 const DT_HASH: u64 = 4;
 const DT_STRTAB: u64 = 5;
@@ -68,6 +69,23 @@ pub fn load_count() -> u64 {
 /// Grows whenever an object is unloaded.
 pub fn unload_count() -> u64 {
     each(|object| Some(object.0.dlpi_subs)).unwrap_or(0)
+}
+
+/// Counts the starts and the ends of calls to `dlclose`.
+static CLOSES: AtomicU64 = AtomicU64::new(0);
+
+/// Changes whenever [`unload_count`] may have. Unlike that, it takes no lock.
+#[inline]
+pub fn close_count() -> u64 {
+    CLOSES.load(Ordering::Acquire)
+}
+
+/// For the `dlclose` hook.
+pub fn while_closing<R>(close: impl FnOnce() -> R) -> R {
+    CLOSES.fetch_add(1, Ordering::AcqRel);
+    let result = close();
+    CLOSES.fetch_add(1, Ordering::AcqRel);
+    result
 }
 
 impl Object<'_> {

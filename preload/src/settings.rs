@@ -1,0 +1,64 @@
+//! The settings that choose what is recorded of the GPU.
+
+use std::sync::atomic::{AtomicU8, Ordering};
+
+use graphwatch_protos::trace::{BY_EVENTS, PER_KERNEL};
+
+use crate::sys;
+
+/// Set by the launchers of Nsight Systems, Nsight Compute and compute-sanitizer, and for any injected profiler.
+const TOOL_VARIABLES: [&str; 4] = [
+    "CUDA_INJECTION64_PATH",
+    "NSYS_PROFILING_SESSION_ID",
+    "NV_COMPUTE_PROFILER_PERFWORKS_DIR",
+    "NV_SANITIZER_INJECTION_PORT_BASE",
+];
+
+/// `GRAPHWATCH_GPU`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum GpuMode {
+    Off,
+    Events,
+    Graphs,
+    Kernels,
+}
+
+impl GpuMode {
+    const ALL: [Self; 4] = [Self::Off, Self::Events, Self::Graphs, Self::Kernels];
+
+    pub fn current() -> Self {
+        static CHOSEN: AtomicU8 = AtomicU8::new(u8::MAX);
+        Self::ALL.get(usize::from(CHOSEN.load(Ordering::Relaxed))).copied().unwrap_or_else(|| {
+            let mode = Self::from_setting();
+            CHOSEN.store(mode as u8, Ordering::Relaxed);
+            mode
+        })
+    }
+
+    fn from_setting() -> Self {
+        let Some(value) = setting("GRAPHWATCH_GPU") else { return Self::Events };
+        Self::ALL.into_iter().find(|mode| value.eq_ignore_ascii_case(mode.name())).unwrap_or_else(|| {
+            sys::warn(&format!("GRAPHWATCH_GPU is {value:?}, not off, events, graphs or kernels: using off"));
+            Self::Off
+        })
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Off => "off",
+            Self::Events => BY_EVENTS,
+            Self::Graphs => "graphs",
+            Self::Kernels => PER_KERNEL,
+        }
+    }
+}
+
+/// The variable that shows another tool to be attached.
+pub fn attached_tool() -> Option<&'static str> {
+    TOOL_VARIABLES.into_iter().find(|name| setting(name).is_some())
+}
+
+/// An empty variable counts as unset.
+pub fn setting(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
