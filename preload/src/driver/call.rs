@@ -224,7 +224,10 @@ impl Done<'_> {
 }
 
 fn waits_for_gpu(event: &Event) -> bool {
-    matches!(event.kind, Some(Kind::HostSync(_) | Kind::Copy(trace::Copy { blocking: true, .. })))
+    matches!(
+        event.kind,
+        Some(Kind::HostSync(trace::HostSync { query: false, .. }) | Kind::Copy(trace::Copy { blocking: true, .. }))
+    )
 }
 
 /// Further work goes into the call's node. Other facts are written as a call of their own would write them.

@@ -7,7 +7,7 @@ use graphwatch_protos::trace::Context;
 use rustc_hash::FxHashMap;
 
 use super::library;
-use crate::record::{HandleCache, intern};
+use crate::record::{Cache, intern};
 use crate::sys::PerProcess;
 
 static CONTEXTS: PerProcess<Mutex<Contexts>> = PerProcess::new();
@@ -28,7 +28,7 @@ fn contexts() -> MutexGuard<'static, Contexts> {
 
 /// The id of this thread's current context; 0 if it has none.
 #[inline]
-pub fn current(cache: &mut HandleCache<u32>) -> u32 {
+pub fn current(cache: &mut Cache<u32>) -> u32 {
     let mut handle = 0;
     if library::current_context(&mut handle).is_err() || handle == 0 {
         return 0;
@@ -37,7 +37,7 @@ pub fn current(cache: &mut HandleCache<u32>) -> u32 {
 }
 
 #[cold]
-fn learn_current(cache: &mut HandleCache<u32>, handle: u64) -> u32 {
+fn learn_current(cache: &mut Cache<u32>, handle: u64) -> u32 {
     let mut device = 0;
     if library::current_device(&mut device).is_err() {
         return 0;

@@ -10,7 +10,7 @@ use graphwatch_protos::trace::event::Kind;
 use super::abi::{CuResult, INVALID_VALUE, KernelArguments, KernelParams, SUCCESS};
 use super::call::Done;
 use super::library;
-use crate::record::HandleCache;
+use crate::record::Cache;
 use crate::record::channel::MAX_PAYLOAD_BYTES;
 use crate::record::intern::{self, Kernel, KernelLayout, ParameterSlot};
 use crate::writer::LaunchHeader;
@@ -33,7 +33,7 @@ pub fn unloading(call: impl FnOnce() -> CuResult) -> CuResult {
 }
 
 #[inline]
-fn layout_of(cache: &mut HandleCache<KernelLayout>, handle: u64, result: CuResult) -> KernelLayout {
+fn layout_of(cache: &mut Cache<KernelLayout>, handle: u64, result: CuResult) -> KernelLayout {
     match cache.get(handle, UNLOADS.load(Ordering::Acquire)) {
         Some(layout) => layout,
         None if handle != 0 && (result == SUCCESS || result >= FIRST_LAUNCH_ERROR) => learn(cache, handle, result),
@@ -42,7 +42,7 @@ fn layout_of(cache: &mut HandleCache<KernelLayout>, handle: u64, result: CuResul
 }
 
 #[cold]
-fn learn(cache: &mut HandleCache<KernelLayout>, handle: u64, result: CuResult) -> KernelLayout {
+fn learn(cache: &mut Cache<KernelLayout>, handle: u64, result: CuResult) -> KernelLayout {
     let kernel = intern::KERNELS.intern(&ask_driver(handle));
     let slots = intern::KERNELS.get(kernel).and_then(|kernel| kernel.parameters.as_deref()).unwrap_or_default();
     let layout = KernelLayout { kernel, slots };
@@ -111,11 +111,18 @@ unsafe fn pack(arguments: KernelArguments, layout: KernelLayout, payload: &mut V
         // SAFETY: the caller's promise.
         return payload.extend(unsafe { packed_buffer(arguments.extra) });
     }
+    let end = layout.slots.iter().map(|slot| slot.offset + slot.size).max().unwrap_or(0);
+    payload.resize(LaunchHeader::BYTES + end, 0);
     for (index, slot) in layout.slots.iter().enumerate().filter(|(_, slot)| slot.size != 0) {
         // SAFETY: the caller's promise: there is an address for each parameter, with a value of its size.
         let value = unsafe { slice::from_raw_parts(*arguments.separate.add(index), slot.size) };
-        payload.resize(LaunchHeader::BYTES + slot.offset, 0);
-        payload.extend(value);
+        let place = &mut payload[LaunchHeader::BYTES + slot.offset..];
+        // Most are pointers and `int`s, for which a fixed length saves a call to `memcpy`.
+        match slot.size {
+            8 => place[..8].copy_from_slice(&value[..8]),
+            4 => place[..4].copy_from_slice(&value[..4]),
+            size => place[..size].copy_from_slice(value),
+        }
     }
 }
 

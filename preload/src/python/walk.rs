@@ -44,10 +44,12 @@ pub fn fingerprint(interpreter: &Interpreter) -> Option<u64> {
 /// This loop is the largest part of what an event costs. Out of line, it keeps all that it needs in registers.
 #[inline(never)]
 fn hash_chain(fields: &FrameLayout, innermost: usize, life_of: impl Fn(usize) -> u32) -> u64 {
-    let mut hash = 0;
+    // Each depth has a factor of its own, so that no frame's multiplication waits for the one before.
+    let (mut hash, mut factor) = (0, 0xd1b5_4a32_d192_ed03_u64);
     follow(*fields, Trusted, innermost, |Link { code, position, .. }| {
         let place = (code as u64).rotate_left(24) ^ position as u64;
-        hash = fold(hash ^ place, 0xd1b5_4a32_d192_ed03 ^ u64::from(life_of(code)));
+        hash ^= fold(place, factor ^ u64::from(life_of(code)));
+        factor = factor.wrapping_add(0x9e37_79b9_7f4a_7c16);
     });
     hash
 }

@@ -3,9 +3,9 @@
 //! Once a thread has seen a call site, recording from it takes no lock and makes no allocation or system call. A new
 //! stack takes the loader's lock and runs the unwinder, so what a signal handler can reach records with `Stacks::None`.
 
+mod cache;
 pub mod channel;
 mod guard;
-mod handle_cache;
 mod in_flight;
 pub mod intern;
 mod interner;
@@ -16,8 +16,8 @@ mod thread;
 use graphwatch_protos::trace::Capability;
 use graphwatch_protos::trace::event::Kind;
 
+pub use cache::Cache;
 pub use guard::{has_recorded, is_inside, thread_exit_key, with_fresh_recorder, with_recorder};
-pub use handle_cache::HandleCache;
 pub use in_flight::{CallInFlight, InFlight, calls_in_flight};
 pub use python_stack::{choose_usual_stacks, is_native_program};
 pub use thread::{Stacks, Thread};

@@ -3,37 +3,25 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use graphwatch_protos::trace::{Capability, Frame};
-use rustc_hash::FxHashMap;
 
-use super::intern;
+use super::{Cache, intern};
 use crate::python;
-
-/// A thread's cache starts over at this size.
-const MAX_CACHED: usize = 1 << 15;
 
 #[derive(Default)]
 pub struct PythonStacks {
     /// By fingerprint.
-    ids: FxHashMap<u64, u32>,
-    /// One operation makes several events from the same stack.
-    latest: (u64, u32),
+    ids: Cache<u32>,
 }
 
 impl PythonStacks {
     #[inline]
     pub fn current(&mut self) -> u32 {
         let Some(fingerprint) = python::fingerprint() else { return 0 };
-        if self.latest.0 != fingerprint {
-            self.latest = (fingerprint, self.ids.get(&fingerprint).copied().unwrap_or_else(|| self.learn(fingerprint)));
-        }
-        self.latest.1
+        self.ids.get(fingerprint, 0).unwrap_or_else(|| self.learn(fingerprint))
     }
 
     #[cold]
     fn learn(&mut self, fingerprint: u64) -> u32 {
-        if self.ids.len() >= MAX_CACHED {
-            self.ids.clear();
-        }
         let frames = python::frames().into_iter().map(|frame| Frame {
             file: intern::text(&frame.file),
             function: intern::text(&frame.function),

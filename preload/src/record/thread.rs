@@ -6,7 +6,7 @@ use std::sync::Arc;
 use graphwatch_protos::trace::Event;
 use graphwatch_protos::trace::event::Kind;
 
-use super::HandleCache;
+use super::Cache;
 use super::channel::{Outcome, Producer, Record};
 use super::in_flight::InFlight;
 use super::intern::{self, KernelLayout};
@@ -35,9 +35,9 @@ pub struct Thread {
     /// Goes with the next event: a launch's arguments, for the writer to digest.
     pub payload: Vec<u8>,
     /// Ids, by `CUcontext`.
-    pub contexts: HandleCache<u32>,
+    pub contexts: Cache<u32>,
     /// By `CUfunction` or `CUkernel`.
-    pub kernels: HandleCache<KernelLayout>,
+    pub kernels: Cache<KernelLayout>,
     /// Called after each event, once the process may end at any moment.
     pub flush: Option<fn()>,
 }
@@ -51,8 +51,8 @@ impl Thread {
             python_stacks: PythonStacks::default(),
             native_stacks: NativeStacks::default(),
             payload: Vec::new(),
-            contexts: HandleCache::default(),
-            kernels: HandleCache::default(),
+            contexts: Cache::default(),
+            kernels: Cache::default(),
             flush: None,
         }
     }

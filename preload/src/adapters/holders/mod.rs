@@ -18,9 +18,8 @@ use graphwatch_protos::trace::event::Kind;
 use ledger::{Hints, Ledger};
 
 use super::torch::layout::{self, DataPointer};
-use super::torch::{release, watch_calls};
+use super::torch::{release, watch_frequent_calls};
 use super::{Adapter, Moment, record_fact};
-use crate::interpose::Entry;
 use crate::python;
 use crate::sys::loaded;
 
@@ -34,11 +33,13 @@ static WATCHING: AtomicBool = AtomicBool::new(false);
 static PLAIN_TENSOR: AtomicUsize = AtomicUsize::new(0);
 static PYTHON_OBJECT_FIELD: AtomicUsize = AtomicUsize::new(0);
 
-watch_calls! {
-    tensor_wrapped: "_Z16THPVariable_WrapRKN2at10TensorBaseE"
+watch_frequent_calls! {
+    tensor_wrapped(handle) if may_be_an_output:
+        "_Z16THPVariable_WrapRKN2at10TensorBaseE"
         | "_Z16THPVariable_WrapON2at10TensorBaseE"
         | "_Z16THPVariable_WrapN2at10TensorBaseE";
-    tensor_dying: "_ZN3c1010TensorImplD0Ev" | "_ZN3c1010TensorImpl17release_resourcesEv";
+    tensor_dying(tensor) if may_be_a_holder:
+        "_ZN3c1010TensorImplD0Ev" | "_ZN3c1010TensorImpl17release_resourcesEv";
 }
 
 fn notice(moment: Moment) {
@@ -102,17 +103,22 @@ pub fn block_freed(address: usize) {
     }
 }
 
+/// # Safety
+/// `handle` is the address of a `TensorBase`, which is a pointer to a live `TensorImpl`.
 #[inline]
-fn tensor_wrapped(entry: &Entry, _real: usize) {
-    if !WATCHING.load(Acquire) {
-        return;
-    }
-    // SAFETY: each overload takes the address of a `TensorBase`, which is a pointer to a live `TensorImpl`.
-    let (tensor, address) = unsafe {
-        let tensor = *(entry.arguments[0] as *const usize);
-        (tensor, cuda_storage(tensor))
-    };
-    if let Some(address) = address.filter(|&address| HINTS.is_capturing() || HINTS.buffers.may_hold(address)) {
+unsafe fn may_be_an_output(handle: usize) -> bool {
+    // SAFETY: the caller's promise.
+    let storage = || unsafe { cuda_storage(*(handle as *const usize)) };
+    WATCHING.load(Acquire) && storage().is_some_and(|address| HINTS.is_capturing() || HINTS.buffers.may_hold(address))
+}
+
+/// # Safety
+/// As for [`may_be_an_output`].
+unsafe fn tensor_wrapped(handle: usize) {
+    // SAFETY: the caller's promise.
+    let tensor = unsafe { *(handle as *const usize) };
+    // SAFETY: as above.
+    if let Some(address) = unsafe { cuda_storage(tensor) } {
         with_ledger(|ledger| ledger.tensor_seen(tensor, address));
     }
 }
@@ -133,11 +139,12 @@ unsafe fn cuda_storage(tensor: usize) -> Option<usize> {
 }
 
 #[inline]
-fn tensor_dying(entry: &Entry, _real: usize) {
-    let tensor = entry.arguments[0];
-    if WATCHING.load(Relaxed) && HINTS.tensors.may_hold(tensor) {
-        with_ledger(|ledger| ledger.tensor_died(tensor));
-    }
+fn may_be_a_holder(tensor: usize) -> bool {
+    HINTS.tensors.may_hold(tensor)
+}
+
+fn tensor_dying(tensor: usize) {
+    with_ledger(|ledger| ledger.tensor_died(tensor));
 }
 
 fn record_changes(exec: u64) {

@@ -21,10 +21,7 @@ macro_rules! watch_calls {
     ($($watch:path: $($name:literal)|+;)*) => {$($(
         const _: () = {
             static REAL: $crate::interpose::Symbol =
-                $crate::interpose::Symbol::new(match std::ffi::CStr::from_bytes_with_nul(concat!($name, "\0").as_bytes()) {
-                    Ok(name) => name,
-                    Err(_) => unreachable!(),
-                });
+                $crate::interpose::Symbol::new($crate::interpose::c_name(concat!($name, "\0")));
 
             extern "C" fn choose(entry: &$crate::interpose::Entry) -> usize {
                 let real = REAL.address().unwrap_or_else(|| $crate::adapters::torch::undefined($name));
@@ -37,6 +34,41 @@ macro_rules! watch_calls {
 }
 pub(super) use watch_calls;
 
+/// The same for functions that run for every tensor, take only integers, and return at most one. They are called and
+/// not jumped to, which saves no registers. `$watch` sees only the calls for which `$matters` holds, which must not panic.
+macro_rules! watch_frequent_calls {
+    ($($watch:ident $parameters:tt if $matters:ident: $($name:literal)|+;)*) => {$($(
+        watch_frequent_calls!(@one $watch $parameters $matters $name);
+    )+)*};
+    (@one $watch:ident ($($argument:ident),*) $matters:ident $name:literal) => {
+        const _: () = {
+            static REAL: $crate::interpose::Symbol =
+                $crate::interpose::Symbol::new($crate::interpose::c_name(concat!($name, "\0")));
+
+            #[unsafe(export_name = $name)]
+            unsafe extern "C-unwind" fn export($($argument: usize),*) -> usize {
+                #[inline(never)]
+                unsafe fn watch($($argument: usize),*) {
+                    // SAFETY: the program's own arguments.
+                    #[allow(unused_unsafe)]
+                    $crate::sys::if_recording(|| unsafe { $watch($($argument),*) });
+                }
+                type Real = unsafe extern "C-unwind" fn($($argument: usize),*) -> usize;
+                let real = REAL.address().unwrap_or_else(|| $crate::adapters::torch::undefined($name));
+                // SAFETY: the program's own arguments, and then the call that it made.
+                #[allow(unused_unsafe)]
+                unsafe {
+                    if $matters($($argument),*) {
+                        watch($($argument),*);
+                    }
+                    std::mem::transmute::<usize, Real>(real)($($argument),*)
+                }
+            }
+        };
+    };
+}
+pub(super) use watch_frequent_calls;
+
 /// Does what the loader would have done, had our export not satisfied it.
 #[cold]
 pub fn undefined(name: &str) -> ! {
@@ -45,8 +77,12 @@ pub fn undefined(name: &str) -> ! {
     unsafe { libc::_exit(127) }
 }
 
+watch_frequent_calls! {
+    memory_usage(address, change, allocated, reserved, device) if is_device_memory:
+        "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE";
+}
+
 watch_calls! {
-    memory_usage: "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE";
     out_of_memory: "_ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE";
     backward: "_ZN5torch8autograd6Engine7executeERKSt6vectorINS0_4EdgeESaIS3_EERKS2_IN2at6TensorESaIS9_EEbbbS7_"
         | "_ZN5torch8autograd6Engine7executeERKSt6vectorINS0_4EdgeESaIS3_EERKS2_IN2at6TensorESaIS9_EEbbbS7_b";
@@ -65,9 +101,13 @@ fn is_cuda(device: usize) -> bool {
 }
 
 #[inline]
-fn memory_usage(entry: &Entry, _real: usize) {
-    let [address, change, _allocated, _reserved, device, _] = entry.arguments;
-    if !is_cuda(device) || !is_on() {
+fn is_device_memory(_address: usize, _change: usize, _allocated: usize, _reserved: usize, device: usize) -> bool {
+    is_cuda(device)
+}
+
+#[inline]
+fn memory_usage(address: usize, change: usize, _allocated: usize, _reserved: usize, _device: usize) {
+    if !is_on() {
         return;
     }
     if change.cast_signed() > 0 {
