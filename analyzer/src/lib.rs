@@ -2,11 +2,14 @@
 #![forbid(unsafe_code)]
 
 pub mod cli;
+mod compat;
 pub mod escape;
 pub mod finding;
+mod findings;
 pub mod gpu_time;
 pub mod input;
 pub mod inspect;
+mod knowledge;
 pub mod model;
 pub mod replay;
 pub mod report;

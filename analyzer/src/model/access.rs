@@ -2,64 +2,10 @@
 
 use std::rc::Rc;
 
-use super::kernels::Invocation;
 use super::memory::Buffer;
 use super::{Call, Definitions, Moment};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Mode {
-    Read,
-    Write,
-    /// Read, then written.
-    Update,
-    /// Read, written or both.
-    Unknown,
-}
-
-impl Mode {
-    pub fn may_read(self) -> bool {
-        self != Mode::Write
-    }
-
-    pub fn may_write(self) -> bool {
-        self != Mode::Read
-    }
-
-    pub fn writes(self) -> bool {
-        matches!(self, Mode::Write | Mode::Update)
-    }
-
-    pub fn verb(self) -> &'static str {
-        match self {
-            Mode::Read => "reads",
-            Mode::Write => "writes",
-            Mode::Update => "updates",
-            Mode::Unknown => "uses",
-        }
-    }
-}
-
-/// One pointer that a piece of work was given.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Operand {
-    pub address: u64,
-    /// 0 when unknown, as for every kernel's pointer.
-    pub bytes: u64,
-    pub mode: Mode,
-    /// A doubtful pointer may be a leftover that is never used. It can excuse a program, but never accuse one.
-    pub trusted: bool,
-}
-
-impl Operand {
-    /// Whether the two are known to share a byte. Two views of one allocation need not.
-    pub fn overlaps(&self, other: &Operand) -> bool {
-        self.address < other.end() && other.address < self.end()
-    }
-
-    pub fn end(&self) -> u64 {
-        self.address.saturating_add(self.bytes.max(1))
-    }
-}
+use crate::knowledge::Operand;
+use crate::knowledge::kernels::Invocation;
 
 /// An operand with the allocation that owned its address at the time.
 #[derive(Clone, Debug)]

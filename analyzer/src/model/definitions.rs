@@ -7,8 +7,8 @@ use rustc_hash::FxHashMap;
 
 use super::frame::{Frame, NativeAddress};
 use super::id_map::IdMap;
-use super::kernels::{Invocation, Kernel};
 use super::{Call, Line, StackId};
+use crate::knowledge::kernels::{self, Invocation, Kernel};
 
 struct Stack {
     frames: Vec<trace::Frame>,
@@ -101,7 +101,7 @@ impl Definitions {
 
     /// The short name of the kernel whose full name is the text `name`.
     pub fn kernel_name(&self, name: u32) -> String {
-        Kernel::new(name, self.text(name)).short_name(self)
+        kernels::short_name(self.text(name)).into()
     }
 
     /// "thread 41 (pt_autograd_0)".
@@ -159,5 +159,12 @@ impl Definitions {
                 NativeAddress { library: library.path, build_id: library.build_id, offset: frame.offset }
             }),
         }
+    }
+}
+
+impl Kernel {
+    /// The part of its name that means something to a user.
+    pub fn short_name(&self, definitions: &Definitions) -> String {
+        definitions.kernel_name(self.name)
     }
 }

@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 use graphwatch_protos::trace::Frame;
 use rustc_hash::FxBuildHasher;
 
-use super::frame::{is_cuda_library, is_plumbing, mark_generated};
+use crate::knowledge::frames::{is_cuda_library, is_plumbing, mark_generated};
 
 /// A place in the source, as ids: a Python file and line, or a native library and offset.
 ///

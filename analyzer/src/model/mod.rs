@@ -4,16 +4,15 @@ mod access;
 mod apply;
 mod call;
 pub mod captures;
-pub mod code;
 mod definitions;
 mod endings;
 mod frame;
 pub mod graphs;
 mod id_map;
-pub mod kernels;
 mod line;
 pub mod memory;
 mod places;
+mod refine;
 mod resolve;
 mod rng_state;
 mod spares;
@@ -27,12 +26,12 @@ use std::borrow::Borrow;
 use graphwatch_protos::frame::Origin;
 use graphwatch_protos::trace::{Chunk, Event, ProcessInfo, event::Kind};
 
-pub use access::{Access, Action, Mode, Operand, Touch, Work};
+pub use access::{Access, Action, Touch, Work};
 pub use call::{Call, StackId};
 pub use captures::{Capture, CaptureId, Captures};
 pub use definitions::Definitions;
 pub use endings::Endings;
-pub use frame::{Frame, NativeAddress, is_cuda_library, is_plumbing, mark_generated};
+pub use frame::{Frame, NativeAddress};
 pub use graphs::{Graph, GraphId, Graphs};
 pub use line::Line;
 pub use memory::{Buffer, Memory, Source};
@@ -41,6 +40,9 @@ pub use step::{Effect, Step, Topics};
 pub use streams::{Moment, StreamId, StreamKind, Streams};
 pub use tally::Tally;
 pub use threads::Threads;
+
+pub use crate::compat::model::*;
+pub use crate::knowledge::{Mode, Operand};
 
 pub struct Process {
     pub origin: Origin,

@@ -43,7 +43,7 @@ impl Process {
             Kind::HostFunction(_) => Action::HostFunction,
             _ => return None,
         };
-        super::kernels::refine(call, &action, accesses);
+        super::refine::refine(call, &action, accesses);
         Some(action)
     }
 

@@ -10,8 +10,8 @@ use rustc_hash::FxHashMap;
 pub use branches::{Branch, Branches};
 pub use breakage::{Breakage, Recent, Refusal, Target, codes};
 
-use super::code::makes_code;
 use super::{Call, Definitions, StreamId, StreamKind};
+use crate::knowledge::code::makes_code;
 
 /// One capture, counted from 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]

@@ -5,7 +5,7 @@ use graphwatch_protos::trace::Arguments;
 use super::pointers::{Pointer, is_address};
 use super::signature::ParameterType;
 use super::{Kernel, aten, libraries};
-use crate::model::Mode;
+use crate::knowledge::Mode;
 
 /// Grades a launch's pointers: trusts those that the kernel uses, and removes those that it cannot.
 /// Returns false if the layout is not the one expected; the pointers must then be left as they were.

@@ -22,7 +22,8 @@ use self::hints::Hints;
 use self::pointers::Pointer;
 pub use self::scalars::Scalar;
 use self::signature::ParameterType;
-use super::{Access, Action, Call, Definitions, Mode, Operand};
+pub(crate) use self::signature::short_name;
+use super::{Mode, Operand};
 
 /// What a kernel's name tells.
 #[derive(Debug)]
@@ -32,12 +33,12 @@ pub struct Kernel {
     hints: Hints,
     family: &'static Family,
     types: Vec<ParameterType>,
-    pub(super) fills_integers: bool,
+    pub(crate) fills_integers: bool,
     pub exponentiates: bool,
 }
 
 impl Kernel {
-    pub(super) fn new(name: u32, text: &str) -> Self {
+    pub(crate) fn new(name: u32, text: &str) -> Self {
         Self {
             name,
             hints: Hints::of(text),
@@ -46,11 +47,6 @@ impl Kernel {
             exponentiates: text.contains("15exp_kernel_cuda"),
             fills_integers: text.contains("11FillFunctorIlE"),
         }
-    }
-
-    /// The part of its name that means something to a user.
-    pub fn short_name(&self, definitions: &Definitions) -> String {
-        signature::short_name(definitions.text(self.name)).into()
     }
 }
 
@@ -86,7 +82,7 @@ pub struct Invocation {
     pub writes_zeros: bool,
     /// `None` when it has no scalars.
     pub scalar_hash: Option<u64>,
-    pub(super) workspace: Option<u64>,
+    pub(crate) workspace: Option<u64>,
     scalars: SmallVec<[Scalar; 2]>,
     operands: Box<[Operand]>,
     /// For a multi-tensor kernel: how many operands, from the first, make up each whole column of its lists.
@@ -95,7 +91,7 @@ pub struct Invocation {
 
 impl Invocation {
     /// `pointers` is only space to work in.
-    pub(super) fn new(kernel: Rc<Kernel>, arguments: &Arguments, pointers: &mut Vec<Pointer>) -> Self {
+    pub(crate) fn new(kernel: Rc<Kernel>, arguments: &Arguments, pointers: &mut Vec<Pointer>) -> Self {
         pointers::find(&arguments.parameters, pointers);
         if !(kernel.family.layout)(&kernel, arguments, pointers) {
             families::by_signature(&kernel, arguments, pointers);
@@ -169,31 +165,4 @@ fn pairing(kernel: &Kernel, arguments: &Arguments, pointers: &[Pointer], scalars
         true => hints.same_operands,
         false => hints.shared_buffer,
     }
-}
-
-/// Sharpens the grades with what the allocations tell.
-pub(super) fn refine(call: &Call, action: &Action, accesses: &mut Vec<Access>) {
-    if let Some(workspace) = action.invocation().and_then(|invocation| invocation.workspace) {
-        let scratch =
-            accesses.iter().filter(|access| access.operand.address == workspace && access.buffer.is_one_value());
-        scratch.for_each(|access| access.buffer.internal.set(true));
-        accesses.retain(|access| access.operand.trusted || !access.buffer.is_internal());
-    }
-    for position in 0..accesses.len() {
-        let Access { operand, buffer } = &accesses[position];
-        if buffer.touched.get() || buffer.is_foreign() || operand.mode == Mode::Read {
-            continue;
-        }
-        // The first to be given a fresh allocation must be its writer, and has nothing there to read. Even a doubtful
-        // pointer is no leftover if it is to the start of a buffer that the same call has only just allocated.
-        let made_for_it = call.stack.python != 0 && buffer.allocated.stack.python == call.stack.python;
-        if operand.trusted || (made_for_it && operand.address == buffer.address) {
-            buffer.touched.set(true);
-            let address = operand.address;
-            for same in accesses.iter_mut().filter(|access| access.operand.address == address) {
-                (same.operand.trusted, same.operand.mode) = (true, Mode::Write);
-            }
-        }
-    }
-    accesses.iter().for_each(|access| access.buffer.touched.update(|touched| touched | access.operand.trusted));
 }

@@ -4,7 +4,7 @@ use graphwatch_protos::trace::Arguments;
 
 use super::Kernel;
 use super::pointers::Pointer;
-use crate::model::Mode;
+use crate::knowledge::Mode;
 
 fn output_first(position: usize) -> Mode {
     if position == 0 { Mode::Write } else { Mode::Read }

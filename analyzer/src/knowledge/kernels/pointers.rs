@@ -2,7 +2,7 @@
 
 use graphwatch_protos::trace::Parameter;
 
-use crate::model::{Mode, Operand};
+use crate::knowledge::{Mode, Operand};
 
 /// A word that could be an address. Smaller ones are sizes; larger ones are floats, or pairs of integers.
 pub fn is_address(word: u64) -> bool {

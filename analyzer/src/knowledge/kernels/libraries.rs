@@ -7,7 +7,7 @@ use graphwatch_protos::trace::Arguments;
 
 use super::Kernel;
 use super::pointers::Pointer;
-use crate::model::Mode;
+use crate::knowledge::Mode;
 
 /// Matrix products and convolutions: `A, B, D`.
 pub fn product(kernel: &Kernel, arguments: &Arguments, pointers: &mut Vec<Pointer>) -> bool {

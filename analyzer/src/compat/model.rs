@@ -1,0 +1,2 @@
+pub use crate::knowledge::frames::{is_cuda_library, is_plumbing, mark_generated};
+pub use crate::knowledge::{code, kernels};

@@ -1,0 +1,1 @@
+//! What happens to a finding between a rule and the report, once for all rules.
