@@ -2,15 +2,22 @@
 #![forbid(unsafe_code)]
 
 pub mod cli;
+mod compat;
+mod ended_process;
 pub mod escape;
 pub mod finding;
+mod findings;
 pub mod gpu_time;
 pub mod input;
 pub mod inspect;
+mod knowledge;
 pub mod model;
+mod parallel;
+mod pipeline;
 pub mod replay;
 pub mod report;
 pub mod rules;
+mod stacks;
 pub mod summary;
 pub mod symbols;
 pub mod timeline;

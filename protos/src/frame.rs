@@ -68,6 +68,11 @@ impl Header {
         Self { origin, stored_bytes: stored.len(), unpacked_bytes, codec, payload_checksum: crc32fast::hash(stored) }
     }
 
+    /// Whether `stored` is the payload that this header was written for.
+    pub fn matches(&self, stored: &[u8]) -> bool {
+        crc32fast::hash(stored) == self.payload_checksum
+    }
+
     pub fn to_bytes(&self) -> [u8; HEADER_BYTES] {
         let mut bytes = [0; HEADER_BYTES];
         bytes[..8].copy_from_slice(&MARKER);
@@ -149,7 +154,7 @@ pub struct Unpacker {
 
 impl Unpacker {
     pub fn unpack<'a>(&'a mut self, header: &Header, stored: &'a [u8]) -> Result<&'a [u8], FrameError> {
-        if crc32fast::hash(stored) != header.payload_checksum {
+        if !header.matches(stored) {
             return Err(FrameError::Checksum);
         }
         if header.codec == CODEC_NONE {

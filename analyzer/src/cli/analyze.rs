@@ -6,13 +6,10 @@ use anyhow::Result;
 
 use super::options::{Format, ReportOptions};
 use super::terminal::{self, Stream};
-use super::timeline::Analysed;
-use crate::input::Traces;
-use crate::replay::{Outcome, Replay};
-use crate::report::{Input, Report, StackReader};
-use crate::rules::RULES;
-use crate::summary::Summary;
-use crate::timeline::Survey;
+use crate::input::{Index, Traces};
+use crate::pipeline::{self, Analyzed};
+use crate::report::Report;
+use crate::stacks::StackReader;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -40,31 +37,28 @@ impl Analyze {
 }
 
 pub struct Analysis {
-    pub outcome: Outcome,
-    report: Report,
+    pub report: Report,
 }
 
 impl Analysis {
     pub fn of(paths: &[PathBuf], options: &ReportOptions) -> Result<Self> {
         options.timeline.check()?;
-        let mut traces = Traces::open(paths)?;
+        let traces = Traces::open(paths)?;
         if let Some(earlier) = traces.earlier_runs().first() {
             terminal::warn(format_args!("left out the traces of earlier runs, such as {}", earlier.display()));
         }
-        traces.report_progress_to(terminal::progress_bar("analyzing"));
-        let mut replay = Replay::new(RULES, options.thresholds());
-        let mut observers = (Summary::default(), options.timeline.is_wanted().then(Survey::default));
-        let damage = traces.scan(|origin, chunk| replay.feed(origin, chunk, &mut observers))?;
-        let outcome = replay.finish();
-        let (mut summary, survey) = observers;
-        summary.finish(&outcome.processes);
-        let input = Input { paths: traces.paths().cloned().collect(), damage };
-        let mut report = Report::new(&outcome, &summary, &input, &options.filter(), &options.path_map);
-        let (processes, stacks) = (&outcome.processes, StackReader::new(&options.path_map));
-        let analysed =
-            Analysed { traces: &mut traces, survey: &survey.unwrap_or_default(), processes, report: &report, stacks };
-        report.timeline = options.timeline.write(paths, analysed)?;
-        Ok(Self { outcome, report })
+        let index = Index::of(&traces, terminal::progress_bar("indexing"))?;
+        let wanted = pipeline::Options {
+            thresholds: options.thresholds(),
+            filter: options.filter(),
+            path_map: &options.path_map,
+            wants_timeline: options.timeline.is_wanted(),
+        };
+        let (mut report, first_pass) = pipeline::analyze(&index, &wanted, &terminal::progress_bar("analyzing"))?;
+        let stacks = StackReader::new(&options.path_map);
+        report.timeline =
+            options.timeline.write(paths, Analyzed { index: &index, first_pass, report: &report, stacks })?;
+        Ok(Self { report })
     }
 
     /// Returns the exit code.

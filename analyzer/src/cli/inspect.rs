@@ -9,8 +9,8 @@ use crate::input::Traces;
 use crate::inspect::{BufferHistory, GraphListing};
 use crate::model::{GraphId, Process};
 use crate::replay::{Observer, Replay};
-use crate::report::{PathMapping, StackReader};
 use crate::rules::Thresholds;
+use crate::stacks::{PathMapping, StackReader};
 use crate::summary::Summary;
 use crate::words;
 

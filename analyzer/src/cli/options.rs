@@ -5,8 +5,9 @@ use clap::ValueEnum;
 use super::suggest;
 use super::timeline::TimelineOptions;
 use crate::finding::Severity;
-use crate::report::{Filter, Ignore, PathMapping};
+use crate::report::{Filter, Ignore};
 use crate::rules::{RULES, RuleInfo, Thresholds};
+use crate::stacks::PathMapping;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Report")]

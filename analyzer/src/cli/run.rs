@@ -12,7 +12,6 @@ use super::recording::Recording;
 use super::settings::{self, Settings};
 use super::terminal::{self, Stream};
 use super::{exit_code, suggest, supervise};
-use crate::replay::Outcome;
 
 /// As a shell has them.
 const NOT_EXECUTABLE: u8 = 126;
@@ -79,8 +78,7 @@ impl Run {
         let analysis = Analysis::of(&traces, &self.options)?;
         let verdict = analysis.print(&self.options, Stream::Stderr)?;
         // The trace may hold no more than that a child lost the library.
-        let Outcome { findings, processes } = &analysis.outcome;
-        if findings.is_empty() && processes.iter().all(|process| process.tally.events == 0) {
+        if analysis.report.is_empty() {
             bail!(NOTHING_SEEN);
         }
         Ok(verdict)

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::sync::Once;
 use std::time::{Duration, Instant};
 
 use anstyle::{AnsiColor, Style};
@@ -48,17 +49,16 @@ fn say(level: &str, style: Style, message: impl Display) {
 }
 
 /// Takes bytes done and bytes in all. The bar shows after a second, on a terminal, and goes when this is dropped.
-pub fn progress_bar(activity: &'static str) -> impl Fn(u64, u64) {
+pub fn progress_bar(activity: &'static str) -> impl Fn(u64, u64) + Sync {
     let style = ProgressStyle::with_template("{msg} [{bar:30}] {percent}%, {eta} left").expect("a valid template");
     let bar = ProgressBar::hidden()
         .with_style(style.progress_chars("=> "))
         .with_message(activity)
         .with_finish(ProgressFinish::AndClear);
-    let show_at = std::cell::Cell::new(Some(Instant::now() + QUIET_PERIOD));
+    let (show_at, shown) = (Instant::now() + QUIET_PERIOD, Once::new());
     move |done, total| {
-        if show_at.get().is_some_and(|time| Instant::now() >= time) {
-            show_at.set(None);
-            bar.set_draw_target(ProgressDrawTarget::stderr());
+        if Instant::now() >= show_at {
+            shown.call_once(|| bar.set_draw_target(ProgressDrawTarget::stderr()));
         }
         bar.set_length(total);
         bar.set_position(done);

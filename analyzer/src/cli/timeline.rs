@@ -1,4 +1,4 @@
-//! The timeline's options, and the second pass over the trace that writes it.
+//! The timeline's options, and the file that it goes to.
 
 use std::fs::File;
 use std::io::BufWriter;
@@ -7,12 +7,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::terminal;
-use crate::input::Traces;
-use crate::model::Process;
-use crate::replay::Replay;
-use crate::report::{Report, StackReader};
-use crate::rules::Thresholds;
-use crate::timeline::{Limits, Survey, Timeline};
+use crate::pipeline::{self, Analyzed};
+use crate::timeline::Limits;
 
 const EXTENSION: &str = "pftrace";
 
@@ -48,10 +44,13 @@ impl TimelineOptions {
 
     /// Gives a line for the report. That the default path cannot be written is only a warning: a trace may well be
     /// read from a folder that is not ours.
-    pub fn write(&self, given: &[PathBuf], analysed: Analysed) -> Result<Option<String>> {
-        let Some(trace) = given.first().filter(|_| self.is_wanted()) else { return Ok(None) };
+    pub fn write(&self, given: &[PathBuf], analyzed: Analyzed) -> Result<Option<String>> {
+        if !self.is_wanted() {
+            return Ok(None);
+        }
+        let Some(trace) = given.first() else { return Ok(None) };
         let path = self.perfetto.clone().unwrap_or_else(|| beside(trace));
-        match self.write_to(&path, analysed).with_context(|| format!("cannot write the timeline to {}", path.display()))
+        match self.write_to(&path, analyzed).with_context(|| format!("cannot write the timeline to {}", path.display()))
         {
             Ok(None) => Ok(Some(format!("{} opens in the Perfetto UI", path.display()))),
             Ok(Some(left_out)) => Ok(Some(format!(
@@ -66,27 +65,16 @@ impl TimelineOptions {
         }
     }
 
-    fn write_to(&self, path: &Path, analysed: Analysed) -> Result<Option<String>> {
-        let Analysed { traces, survey, processes, report, stacks } = analysed;
+    fn write_to(&self, path: &Path, analyzed: Analyzed) -> Result<Option<String>> {
         let target = path.canonicalize().ok();
-        ensure!(target.is_none() || traces.paths().all(|trace| trace.canonicalize().ok() != target), "it is the trace");
-        let mut file = BufWriter::with_capacity(1 << 20, File::create(path)?);
+        ensure!(
+            target.is_none() || analyzed.index.paths().all(|trace| trace.canonicalize().ok() != target),
+            "it is the trace"
+        );
+        let mut file = BufWriter::with_capacity(256 << 10, File::create(path)?);
         let limits = Limits { from: self.from.unwrap_or(0), to: self.to, most_bytes: self.perfetto_size };
-        let mut timeline = Timeline::new(&mut file, survey, processes, report.findings(), limits, stacks);
-        let mut replay = Replay::new(&[], Thresholds::default());
-        traces.report_progress_to(terminal::progress_bar("drawing"));
-        traces.scan(|origin, chunk| replay.feed(origin, chunk, &mut timeline))?;
-        Ok(timeline.finish(processes)?)
+        pipeline::write_timeline(analyzed, &mut file, limits, &terminal::progress_bar("drawing"))
     }
-}
-
-/// What the first pass leaves for the second.
-pub struct Analysed<'a> {
-    pub traces: &'a mut Traces,
-    pub survey: &'a Survey,
-    pub processes: &'a [Process],
-    pub report: &'a Report,
-    pub stacks: StackReader,
 }
 
 /// `run.pftrace` for `run.pb` and `run.pb.gz`. A folder's timeline goes inside it, and a pipe's in the current one.

@@ -20,44 +20,125 @@ const MAX_EXPANSION: u64 = 1000;
 /// An event counts as this many bytes more, since even an empty one takes time.
 const EVENT_COST: u64 = 32;
 
-pub struct Frames<'a> {
-    window: Window<'a>,
+/// How many bytes a file may cost to check and unpack, once `stored_bytes` of it have been read.
+pub fn allowed_cost(stored_bytes: u64) -> u64 {
+    EXPANSION_ALLOWANCE.saturating_add(MAX_EXPANSION.saturating_mul(stored_bytes))
+}
+
+pub fn too_costly() -> Problem {
+    Problem::OverLimit(format!("data that unpacks to over {MAX_EXPANSION} times its size"))
+}
+
+/// Turns frames' payloads into chunks, each in the memory of the one before.
+#[derive(Default)]
+pub struct Payloads {
     unpacker: Unpacker,
     decoder: Decoder,
+}
+
+impl Payloads {
+    /// `None` if the payload is damaged. Adds its events to `cost`.
+    pub fn decode(&mut self, header: &Header, stored: &[u8], cost: &mut u64) -> Result<Option<&Chunk>, Problem> {
+        let Ok(payload) = self.unpacker.unpack(header, stored) else { return Ok(None) };
+        match self.decoder.decode(payload) {
+            Ok(()) => {
+                *cost += EVENT_COST * self.decoder.chunk().events.len() as u64;
+                Ok(Some(self.decoder.chunk()))
+            }
+            Err(DecodeError::Malformed) => Ok(None),
+            Err(error @ DecodeError::TooManyMessages) => Err(Problem::OverLimit(error.to_string())),
+        }
+    }
+}
+
+pub struct Frames<'a> {
+    window: Window<'a>,
     processed_bytes: u64,
 }
 
+/// A whole frame with a sound header. Its payload has not been checked.
+pub struct Frame<'a> {
+    pub header: Header,
+    pub payload: &'a [u8],
+    /// Where its header starts in the contents.
+    pub offset: u64,
+    /// How much of the file has been read, as it is stored.
+    pub bytes_read: u64,
+}
+
+/// What a visitor makes of a frame.
+pub enum Visit {
+    Intact,
+    Damaged,
+    Stop,
+}
+
 enum Step {
-    /// The decoder holds its chunk.
-    Intact(Header),
+    Whole(Header),
     /// The file ends inside the frame that starts here.
     Unfinished,
     Damaged,
 }
 
+/// What could not be read of one file.
+#[derive(Clone, Copy, Default)]
+pub struct Losses {
+    pub skipped: Skipped,
+    ending: Option<Harm>,
+}
+
+impl Losses {
+    pub fn harms(self) -> Vec<Harm> {
+        self.skipped.harm().into_iter().chain(self.ending).collect()
+    }
+}
+
 impl<'a> Frames<'a> {
     pub fn of(source: &'a Source) -> Result<Self, Problem> {
         let window = Window { contents: source.contents()?, buffer: Vec::new(), start: 0, offset: 0 };
-        Ok(Self { window, unpacker: Unpacker::default(), decoder: Decoder::default(), processed_bytes: 0 })
+        Ok(Self { window, processed_bytes: 0 })
     }
 
-    /// Visits each intact frame, with the number of stored bytes read so far.
+    pub fn is_compressed(&self) -> bool {
+        self.window.contents.is_compressed
+    }
+
+    /// Visits the chunk of each intact frame, with the number of stored bytes read so far.
     pub fn for_each(
-        mut self,
+        self,
         mut visit: impl FnMut(&Header, &Chunk, u64) -> ControlFlow<()>,
     ) -> Result<Vec<Harm>, Problem> {
+        let mut payloads = Payloads::default();
+        let losses = self.for_each_frame(|frame, cost| {
+            let Some(chunk) = payloads.decode(&frame.header, frame.payload, cost)? else { return Ok(Visit::Damaged) };
+            Ok(if visit(&frame.header, chunk, frame.bytes_read).is_break() { Visit::Stop } else { Visit::Intact })
+        });
+        Ok(losses?.harms())
+    }
+
+    /// `visit` judges each frame's payload, and may add to the file's cost so far.
+    pub fn for_each_frame(
+        mut self,
+        mut visit: impl FnMut(Frame, &mut u64) -> Result<Visit, Problem>,
+    ) -> Result<Losses, Problem> {
         let mut skipped = Skipped::default();
         let (mut intact_until, mut unfinished_at) = (0, None);
         while !self.window.peek(HEADER_BYTES)?.is_empty()
             && (intact_until > 0 || self.window.offset < MAX_LEADING_BYTES)
         {
             match self.step()? {
-                Step::Intact(header) => {
-                    skipped.add(intact_until, self.window.offset);
-                    self.window.advance(HEADER_BYTES + header.stored_bytes);
-                    (intact_until, unfinished_at) = (self.window.offset, None);
-                    if visit(&header, self.decoder.chunk(), self.window.contents.stored_bytes()).is_break() {
-                        return Ok(Vec::new());
+                Step::Whole(header) => {
+                    let (offset, bytes_read) = (self.window.offset, self.window.contents.stored_bytes());
+                    let frame_bytes = HEADER_BYTES + header.stored_bytes;
+                    let payload = &self.window.peek(frame_bytes)?[HEADER_BYTES..frame_bytes];
+                    match visit(Frame { header, payload, offset, bytes_read }, &mut self.processed_bytes)? {
+                        Visit::Intact => {
+                            skipped.add(intact_until, offset);
+                            self.window.advance(frame_bytes);
+                            (intact_until, unfinished_at) = (self.window.offset, None);
+                        }
+                        Visit::Damaged => self.window.advance_to_next_marker(),
+                        Visit::Stop => return Ok(Losses::default()),
                     }
                 }
                 // A writer can die in mid-frame while others append, so intact frames may start inside this one.
@@ -73,12 +154,12 @@ impl<'a> Frames<'a> {
             true => Some(Harm::BrokenGzip { offset: self.window.offset }),
             false => unfinished_at.map(|offset| Harm::CutOff { offset }),
         };
-        Ok(skipped.harm().into_iter().chain(ending).collect())
+        Ok(Losses { skipped, ending })
     }
 
     fn step(&mut self) -> Result<Step, Problem> {
-        if self.processed_bytes > EXPANSION_ALLOWANCE + MAX_EXPANSION * self.window.contents.stored_bytes() {
-            return Err(Problem::OverLimit(format!("data that unpacks to over {MAX_EXPANSION} times its size")));
+        if self.processed_bytes > allowed_cost(self.window.contents.stored_bytes()) {
+            return Err(too_costly());
         }
         let bytes = self.window.peek(HEADER_BYTES)?;
         let Some(header) = bytes.first_chunk() else {
@@ -91,19 +172,11 @@ impl<'a> Frames<'a> {
             Err(_) => return Ok(Step::Damaged),
         };
         let frame_bytes = HEADER_BYTES + header.stored_bytes;
-        let Some(stored) = self.window.peek(frame_bytes)?.get(HEADER_BYTES..frame_bytes) else {
+        if self.window.peek(frame_bytes)?.len() < frame_bytes {
             return Ok(Step::Unfinished);
-        };
-        self.processed_bytes += (frame_bytes.max(header.unpacked_bytes)) as u64;
-        let Ok(payload) = self.unpacker.unpack(&header, stored) else { return Ok(Step::Damaged) };
-        match self.decoder.decode(payload) {
-            Ok(()) => {
-                self.processed_bytes += EVENT_COST * self.decoder.chunk().events.len() as u64;
-                Ok(Step::Intact(header))
-            }
-            Err(DecodeError::Malformed) => Ok(Step::Damaged),
-            Err(error @ DecodeError::TooManyMessages) => Err(Problem::OverLimit(error.to_string())),
         }
+        self.processed_bytes += (frame_bytes.max(header.unpacked_bytes)) as u64;
+        Ok(Step::Whole(header))
     }
 }
 
@@ -143,19 +216,19 @@ impl Window<'_> {
     }
 }
 
-#[derive(Default)]
-struct Skipped {
+#[derive(Clone, Copy, Default)]
+pub struct Skipped {
     places: u64,
     bytes: u64,
     first_offset: Option<u64>,
 }
 
 impl Skipped {
-    fn add(&mut self, from: u64, to: u64) {
+    pub fn add(&mut self, from: u64, to: u64) {
         if from < to {
             self.places += 1;
             self.bytes += to - from;
-            self.first_offset.get_or_insert(from);
+            self.first_offset = Some(self.first_offset.map_or(from, |first| first.min(from)));
         }
     }
 

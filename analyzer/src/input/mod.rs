@@ -4,6 +4,7 @@ mod copies;
 mod decode;
 mod foreign;
 mod frames;
+mod index;
 mod problem;
 mod source;
 
@@ -18,6 +19,7 @@ use rustc_hash::FxHashSet;
 
 use copies::Copies;
 use frames::Frames;
+pub(crate) use index::{Index, Undecodable};
 pub use problem::{Damage, Harm, InputError, Problem};
 use source::Source;
 

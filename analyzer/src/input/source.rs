@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -29,6 +29,10 @@ enum Storage {
     Spooled(tempfile::TempPath),
     Memory(Vec<u8>),
 }
+
+pub trait Stored: Read + Seek {}
+
+impl<T: Read + Seek> Stored for T {}
 
 impl Source {
     pub fn at(path: &Path) -> Result<Self, InputError> {
@@ -86,17 +90,29 @@ impl Source {
         }
     }
 
-    pub fn contents(&self) -> io::Result<Contents<'_>> {
-        let stored: Box<dyn Read> = match &self.storage {
+    /// The bytes as they are stored.
+    pub fn stored(&self) -> io::Result<Box<dyn Stored + '_>> {
+        Ok(match &self.storage {
             Storage::File => Box::new(File::open(&self.name)?),
             Storage::Spooled(path) => Box::new(File::open(path)?),
-            Storage::Memory(contents) => Box::new(contents.as_slice()),
-        };
+            Storage::Memory(contents) => Box::new(io::Cursor::new(contents)),
+        })
+    }
+
+    /// A temporary copy of the first `bytes` of the contents.
+    pub fn decompressed(&self, bytes: u64) -> io::Result<Self> {
+        let mut copy = tempfile::NamedTempFile::new()?;
+        let bytes = io::copy(&mut self.contents()?.take(bytes), &mut copy)?;
+        Ok(Self { name: self.name.clone(), bytes, storage: Storage::Spooled(copy.into_temp_path()) })
+    }
+
+    pub fn contents(&self) -> io::Result<Contents<'_>> {
+        let stored = self.stored()?;
         let stored_bytes = Rc::default();
         let mut stored = BufReader::new(Counting { inner: stored.take(self.bytes), bytes: Rc::clone(&stored_bytes) });
         let gzip = stored.fill_buf()?.starts_with(GZIP_MAGIC);
         let stream: Box<dyn Read> = if gzip { Box::new(MultiGzDecoder::new(stored)) } else { Box::new(stored) };
-        Ok(Contents { stream, stored_bytes, broken_gzip: false })
+        Ok(Contents { stream, stored_bytes, is_compressed: gzip, broken_gzip: false })
     }
 }
 
@@ -123,6 +139,7 @@ fn spool(mut stream: File) -> io::Result<(u64, Storage)> {
 pub struct Contents<'a> {
     stream: Box<dyn Read + 'a>,
     stored_bytes: Rc<Cell<u64>>,
+    pub is_compressed: bool,
     pub broken_gzip: bool,
 }
 

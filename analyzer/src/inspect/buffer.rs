@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use super::{Lines, push_line};
 use crate::model::{Buffer, Call, Effect, Graph, GraphId, Mode, Process, Step, Topics, Work};
 use crate::replay::Observer;
-use crate::report::StackReader;
+use crate::stacks::StackReader;
 use crate::words;
 
 /// An allocator hands one address out again and again. The latest lives are kept, and those that a graph used.

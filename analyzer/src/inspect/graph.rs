@@ -6,7 +6,7 @@ use super::{Lines, push_line};
 use crate::model::graphs::{Content, Node};
 use crate::model::{Action, Call, Effect, Graph, GraphId, Process, Step, Topics, Work};
 use crate::replay::Observer;
-use crate::report::StackReader;
+use crate::stacks::StackReader;
 use crate::summary::Summary;
 use crate::words;
 

@@ -10,7 +10,7 @@ pub use graph::GraphListing;
 
 use crate::escape::printable;
 use crate::model::{Call, Process, StackId};
-use crate::report::StackReader;
+use crate::stacks::StackReader;
 
 /// Names the source line of a call, reading each stack once.
 struct Lines<'a> {

@@ -10,7 +10,7 @@ use super::Tally;
 const MOST_CHILDREN: usize = 1024;
 
 /// Each with its time, in CLOCK_MONOTONIC nanoseconds.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Endings {
     pub crash: Option<(u64, Crash)>,
     pub children: VecDeque<(u64, ChildEnd)>,

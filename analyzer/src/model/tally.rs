@@ -6,7 +6,7 @@ use graphwatch_protos::trace::{self, event::Kind, process_end::Cause};
 
 use super::{Call, Effect, Step};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Tally {
     pub events: u64,
     /// Kernel launches that succeeded, captured ones included.

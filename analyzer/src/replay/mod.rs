@@ -6,9 +6,10 @@ use graphwatch_protos::frame::Origin;
 use graphwatch_protos::trace::Chunk;
 use rustc_hash::FxHashMap;
 
+use crate::ended_process::EndedProcess;
 use crate::finding::Finding;
 use crate::model::{Process, Step, Topics};
-use crate::rules::{Rule, RuleInfo, Thresholds};
+use crate::rules::{Deferred, Rule, RuleInfo, Thresholds};
 
 /// Follows a replay without judging it, as the timeline and the summary do. `()` and `None` are nobody, and a pair is both.
 pub trait Observer {
@@ -44,9 +45,58 @@ pub struct Outcome {
     pub processes: Vec<Process>,
 }
 
-struct Judged {
-    process: Process,
+/// The rules' state for one process.
+pub(crate) struct Judged {
+    infos: Vec<&'static RuleInfo>,
     rules: Vec<Box<dyn Rule>>,
+    audiences: Audiences,
+}
+
+impl Judged {
+    pub fn start(infos: &[&'static RuleInfo], thresholds: &Thresholds) -> Self {
+        let rules = infos.iter().map(|info| (info.start)(thresholds)).collect();
+        Self { infos: infos.to_vec(), rules, audiences: Audiences::default() }
+    }
+
+    /// Replays one chunk of `process`, which `observer` knows by `index`.
+    pub fn feed(&mut self, index: usize, process: &mut Process, chunk: &Chunk, observer: &mut impl Observer) {
+        process.advance(chunk, |process, step, topics| {
+            for &rule in self.audiences.of(topics, &self.infos) {
+                self.rules[rule].observe(process, step);
+            }
+            observer.observe(index, process, step, topics);
+        });
+    }
+
+    /// One verdict for each rule, in order. `all` are the processes whose models are at hand.
+    pub fn finish(self, process: &Process, all: &[Process]) -> Vec<Verdict> {
+        let verdicts = self.infos.iter().zip(self.rules).map(|(info, mut rule)| {
+            if let Some(deferred) = rule.defer(process) {
+                return Verdict::Deferred(info.name, deferred);
+            }
+            rule.survey(process, all);
+            Verdict::Found(info.name, rule.finish(process))
+        });
+        verdicts.collect()
+    }
+}
+
+/// What a rule, given by its name, says of one process.
+pub(crate) enum Verdict {
+    Found(&'static str, Vec<Finding>),
+    /// It waits until every process has ended.
+    Deferred(&'static str, Deferred),
+}
+
+impl Verdict {
+    /// The verdict is on `processes[index]`.
+    pub fn findings(self, index: usize, processes: &[EndedProcess]) -> impl Iterator<Item = Finding> + use<> {
+        let (rule, found) = match self {
+            Self::Found(rule, found) => (rule, found),
+            Self::Deferred(rule, find) => (rule, find(&processes[index], processes)),
+        };
+        found.into_iter().map(move |finding| Finding { rule, processes: vec![index], ..finding })
+    }
 }
 
 /// By `Topics::index`: the positions of the rules that want such a step. Worked out on first need.
@@ -69,55 +119,38 @@ impl Audiences {
     }
 }
 
+/// Takes chunks in any order of processes, and so keeps every model to the end.
 pub struct Replay {
     rules: Vec<&'static RuleInfo>,
-    audiences: Audiences,
     thresholds: Thresholds,
-    processes: Vec<Judged>,
+    processes: Vec<(Process, Judged)>,
     positions: FxHashMap<Origin, usize>,
 }
 
 impl Replay {
     pub fn new(rules: &[&'static RuleInfo], thresholds: Thresholds) -> Self {
-        Self {
-            rules: rules.to_vec(),
-            audiences: Audiences::default(),
-            thresholds,
-            processes: Vec::new(),
-            positions: FxHashMap::default(),
-        }
+        Self { rules: rules.to_vec(), thresholds, processes: Vec::new(), positions: FxHashMap::default() }
     }
 
     pub fn feed(&mut self, origin: Origin, chunk: impl Borrow<Chunk>, observer: &mut impl Observer) {
         let index = *self.positions.entry(origin).or_insert_with(|| {
-            let rules = self.rules.iter().map(|rule| (rule.start)(&self.thresholds)).collect();
-            self.processes.push(Judged { process: Process::new(origin), rules });
+            self.processes.push((Process::new(origin), Judged::start(&self.rules, &self.thresholds)));
             self.processes.len() - 1
         });
-        let Judged { process, rules } = &mut self.processes[index];
-        process.advance(chunk, |process, step, topics| {
-            for &rule in self.audiences.of(topics, &self.rules) {
-                rules[rule].observe(process, step);
-            }
-            observer.observe(index, process, step, topics);
-        });
+        let (process, judged) = &mut self.processes[index];
+        judged.feed(index, process, chunk.borrow(), observer);
     }
 
     pub fn finish(self) -> Outcome {
-        let (processes, rules): (Vec<_>, Vec<_>) = self.processes.into_iter().map(|it| (it.process, it.rules)).unzip();
-        let mut outcome = Outcome { findings: Vec::new(), processes };
-        for (index, (process, rules)) in outcome.processes.iter().zip(rules).enumerate() {
-            for (info, mut rule) in self.rules.iter().zip(rules) {
-                rule.survey(process, &outcome.processes);
-                let found = rule.finish(process).into_iter();
-                outcome.findings.extend(found.map(|finding| Finding {
-                    rule: info.name,
-                    processes: vec![index],
-                    ..finding
-                }));
+        let (processes, judged): (Vec<_>, Vec<_>) = self.processes.into_iter().unzip();
+        let ended = EndedProcess::all(&processes);
+        let mut findings = Vec::new();
+        for (index, (process, judged)) in processes.iter().zip(judged).enumerate() {
+            for verdict in judged.finish(process, &processes) {
+                findings.extend(verdict.findings(index, &ended));
             }
         }
-        outcome.findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
-        outcome
+        findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
+        Outcome { findings, processes }
     }
 }

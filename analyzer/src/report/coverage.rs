@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 
 use super::processes::{ProcessEntry, did_gpu_work, name_group};
+use crate::ended_process::EndedProcess;
 use crate::escape::shell_command;
 use crate::input::Damage;
-use crate::model::Process;
 use crate::words::counted;
 
 const MOST_CHILDREN_NAMED: usize = 5;
@@ -36,8 +36,8 @@ pub struct Capability {
 }
 
 impl Coverage {
-    pub(super) fn new(processes: &[Process], damage: &[Damage]) -> Self {
-        let sum = |count: fn(&Process) -> u64| processes.iter().map(count).fold(0, u64::saturating_add);
+    pub(super) fn new(processes: &[EndedProcess], damage: &[Damage]) -> Self {
+        let sum = |count: fn(&EndedProcess) -> u64| processes.iter().map(count).fold(0, u64::saturating_add);
         let (nodes, trusted) = (sum(|process| process.tally.nodes), sum(|process| process.tally.trusted_nodes));
         let mut coverage = Self {
             dropped_events: sum(|process| process.tally.dropped_events),
@@ -62,7 +62,7 @@ impl Coverage {
         coverage
     }
 
-    fn add_losses(&mut self, processes: &[Process]) {
+    fn add_losses(&mut self, processes: &[EndedProcess]) {
         if self.dropped_events > 0 {
             let dropped = counted(self.dropped_events, "event");
             self.losses.push(format!("the recorder dropped {dropped}; rules that needed them held back"));
@@ -77,7 +77,7 @@ impl Coverage {
         // Pools kill their idle workers as a matter of course, and that loses nothing.
         let finished_runs: BTreeSet<_> =
             processes.iter().filter(|process| process.tally.end.is_some()).map(|process| process.origin.run).collect();
-        let is_cut_short = |process: &Process| {
+        let is_cut_short = |process: &EndedProcess| {
             let is_idle_worker = !did_gpu_work(process) && finished_runs.contains(&process.origin.run);
             process.tally.end.is_none() && process.tally.events > 0 && !is_idle_worker
         };
@@ -98,7 +98,7 @@ impl Coverage {
     }
 
     /// Goes by the processes that used the GPU, where there are any: an idle worker has started none of its senses.
-    fn add_senses(&mut self, processes: &[Process]) {
+    fn add_senses(&mut self, processes: &[EndedProcess]) {
         let any_worked = processes.iter().any(did_gpu_work);
         let watched: Vec<_> = processes.iter().filter(|process| did_gpu_work(process) || !any_worked).collect();
         let mut by_state: BTreeMap<_, Vec<_>> = BTreeMap::new();
@@ -125,7 +125,7 @@ impl Coverage {
     }
 }
 
-fn named(processes: &[Process], applies: impl Fn(&Process) -> bool) -> Option<String> {
+fn named(processes: &[EndedProcess], applies: impl Fn(&EndedProcess) -> bool) -> Option<String> {
     let group: Vec<_> = processes.iter().filter(|process| applies(process)).map(ProcessEntry::new).collect();
     (!group.is_empty()).then(|| name_group(&group))
 }

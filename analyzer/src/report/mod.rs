@@ -2,12 +2,7 @@
 
 mod coverage;
 mod filter;
-mod fold;
-mod native;
-mod plumbing;
 mod processes;
-mod source;
-mod stack;
 mod text;
 
 use std::path::PathBuf;
@@ -17,15 +12,14 @@ use serde::Serialize;
 pub use coverage::Coverage;
 pub use filter::{Filter, Ignore};
 use processes::ProcessEntry;
-pub use source::PathMapping;
-pub use stack::{ShownFrame, ShownStack, StackReader};
 
+use crate::ended_process::EndedProcess;
 use crate::escape::printable_json;
 use crate::finding::{Finding, Severity};
+use crate::findings::{fold, id};
 use crate::input::Damage;
-use crate::model::Process;
-use crate::replay::Outcome;
-use crate::summary::{Profile, Summary};
+pub use crate::stacks::{PathMapping, ShownFrame, ShownStack, StackReader};
+use crate::summary::Profile;
 
 /// Raised when a field of the JSON goes or changes its meaning, not when one is added.
 const SCHEMA: u32 = 1;
@@ -57,6 +51,7 @@ struct Totals {
 
 #[derive(Serialize)]
 pub struct ShownFinding {
+    id: String,
     pub rule: &'static str,
     #[serde(serialize_with = "serialize_severity")]
     pub severity: Severity,
@@ -89,22 +84,27 @@ pub struct Input {
 }
 
 impl Report {
-    pub fn new(outcome: &Outcome, costs: &Summary, input: &Input, filter: &Filter, mappings: &[PathMapping]) -> Self {
-        let processes = &outcome.processes;
-        let findings = fold::across_processes(&outcome.findings);
-        let mut stacks = StackReader::new(mappings);
+    /// `findings` are in the report's order, and already folded across processes.
+    pub(crate) fn of(
+        findings: Vec<Finding>,
+        processes: &[EndedProcess],
+        profile: Profile,
+        input: &Input,
+        filter: &Filter,
+        stacks: &mut StackReader,
+    ) -> Self {
         stacks.prepare(findings.iter().flat_map(|finding| &finding.sites).flat_map(|site| &site.stack));
-        let findings = fold::across_routes(findings, &mut stacks);
-        let found = findings.len();
-        let mut findings: Vec<_> =
-            findings.into_iter().map(|finding| ShownFinding::new(finding, processes, &mut stacks)).collect();
+        let findings = fold::across_routes(findings, stacks);
+        let (found, ids) = (findings.len(), id::of_each(&findings, stacks));
+        let shown = |(finding, id)| ShownFinding::new(finding, id, processes, stacks);
+        let mut findings: Vec<_> = findings.into_iter().zip(ids).map(shown).collect();
         findings.retain(|finding| filter.keeps(finding));
         Self {
             schema: SCHEMA,
             summary: Totals::new(input, processes, found - findings.len()),
             findings,
             coverage: Coverage::new(processes, &input.damage),
-            profile: costs.profile(processes, &mut stacks),
+            profile,
             timeline: None,
             processes: processes.iter().map(ProcessEntry::new).collect(),
         }
@@ -112,6 +112,11 @@ impl Report {
 
     pub fn findings(&self) -> &[ShownFinding] {
         &self.findings
+    }
+
+    /// Whether the traces held no event and gave no finding, ignored ones included.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.summary.events == 0 && self.findings.is_empty() && self.summary.ignored_findings == 0
     }
 
     pub fn worst_severity(&self) -> Option<Severity> {
@@ -125,14 +130,14 @@ impl Report {
 }
 
 impl Totals {
-    fn new(input: &Input, processes: &[Process], ignored_findings: usize) -> Self {
-        let sum = |count: fn(&Process) -> u64| processes.iter().map(count).sum();
+    fn new(input: &Input, processes: &[EndedProcess], ignored_findings: usize) -> Self {
+        let sum = |count: fn(&EndedProcess) -> u64| processes.iter().map(count).sum();
         let runs: std::collections::BTreeSet<_> = processes.iter().map(|process| process.origin.run).collect();
         Self {
             traces: input.paths.iter().map(|path| path.display().to_string()).collect(),
             runs: runs.len() as u64,
             processes: processes.len() as u64,
-            captures: sum(|process| process.captures.count().into()),
+            captures: sum(|process| process.captures),
             replays: sum(|process| process.tally.replays),
             launches: sum(|process| process.tally.launches),
             events: sum(|process| process.tally.events),
@@ -142,7 +147,7 @@ impl Totals {
 }
 
 impl ShownFinding {
-    fn new(finding: Finding, processes: &[Process], stacks: &mut StackReader) -> Self {
+    fn new(finding: Finding, id: String, processes: &[EndedProcess], stacks: &mut StackReader) -> Self {
         let found_in = || finding.processes.iter().filter_map(|index| processes.get(*index));
         let first = found_in().next();
         let ranks: std::collections::BTreeSet<_> = found_in().filter_map(|process| process.info.rank).collect();
@@ -152,12 +157,13 @@ impl ShownFinding {
                 label: site.label,
                 thread: site.thread,
                 time: site.time,
-                thread_name: first.map_or("", |process| process.definitions.thread_name(site.thread)).to_owned(),
-                location: stack.telling().first().copied().cloned(),
+                thread_name: first.and_then(|process| process.thread_name(site.thread)).unwrap_or_default().to_owned(),
+                location: stack.location().cloned(),
                 stack,
             }
         });
         Self {
+            id,
             rule: finding.rule,
             severity: finding.severity,
             count: finding.count,

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::model::Process;
+use crate::ended_process::EndedProcess;
 
 const MOST_NAMED: usize = 8;
 
@@ -27,8 +27,8 @@ pub struct ProcessEntry {
 }
 
 impl ProcessEntry {
-    pub fn new(process: &Process) -> Self {
-        let Process { info, tally, .. } = process;
+    pub fn new(process: &EndedProcess) -> Self {
+        let EndedProcess { info, tally, .. } = process;
         Self {
             pid: info.pid,
             parent_pid: info.parent_pid,
@@ -39,7 +39,7 @@ impl ProcessEntry {
             gpus: info.gpus.clone(),
             cuda_libraries: info.cuda_libraries.clone(),
             end: tally.end.map(|cause| cause.as_str_name().to_lowercase()),
-            captures: process.captures.count().into(),
+            captures: process.captures,
             replays: tally.replays,
             launches: tally.launches,
             events: tally.events,
@@ -49,8 +49,8 @@ impl ProcessEntry {
 }
 
 /// As opposed to a launcher, or a worker that only loads data or compiles.
-pub fn did_gpu_work(process: &Process) -> bool {
-    process.tally.launches > 0 || process.tally.replays > 0 || process.captures.count() > 0
+pub fn did_gpu_work(process: &EndedProcess) -> bool {
+    process.tally.launches > 0 || process.tally.replays > 0 || process.captures > 0
 }
 
 /// "ranks 0-3, 6", "pid 41" or "rank 0 and pids 41, 44".

@@ -7,10 +7,10 @@ use anstyle::{AnsiColor, Style};
 use rustc_hash::FxHashMap;
 
 use super::processes::name_group;
-use super::stack::ShownFrame;
 use super::{Report, ShownFinding, ShownSite, severity_name};
 use crate::escape::{printable, shell_command};
 use crate::finding::Severity;
+use crate::stacks::ShownFrame;
 use crate::words::counted;
 
 const MOST_FINDINGS_OF_A_RULE: u64 = 10;

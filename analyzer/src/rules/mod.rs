@@ -28,6 +28,7 @@ use std::collections::BTreeMap;
 
 pub use findings::Findings;
 
+use crate::ended_process::EndedProcess;
 use crate::finding::Finding;
 use crate::model::{Process, Step, Topics};
 
@@ -68,11 +69,25 @@ pub struct RuleInfo {
 pub trait Rule {
     fn observe(&mut self, process: &Process, step: &Step);
 
-    /// Just before `finish`, for a rule that compares its process with the others.
+    /// For a rule that compares its process with the others. A replay then calls neither `survey` nor `finish`.
+    #[doc(hidden)]
+    fn defer(&self, _process: &Process) -> Option<Deferred> {
+        None
+    }
+
+    /// Just before `finish`, for a caller that still has every process's model.
     fn survey(&mut self, _process: &Process, _all: &[Process]) {}
 
     /// The trace has ended.
     fn finish(self: Box<Self>, process: &Process) -> Vec<Finding>;
+}
+
+/// Gives one process's findings, from that process and all processes, once their models have been released.
+pub(crate) type Deferred = Box<dyn FnOnce(&EndedProcess, &[EndedProcess]) -> Vec<Finding> + Send>;
+
+/// What `Rule::survey` finds for a rule that defers.
+fn deferred_findings(rule: &dyn Rule, process: &Process, all: &[Process]) -> Vec<Finding> {
+    rule.defer(process).map_or_else(Vec::new, |find| find(&EndedProcess::of(process), &EndedProcess::all(all)))
 }
 
 /// A number that users can change with `--set`.

@@ -1,8 +1,9 @@
 //! `unfinished-trace`: where a job stood when it hung or was killed.
 
-use super::{Rule, RuleInfo};
-use crate::finding::{Finding, Severity};
-use crate::model::{Call, Process, Step, Topics};
+use super::{Deferred, Rule, RuleInfo, deferred_findings};
+use crate::ended_process::{EndedProcess, EndedThread};
+use crate::finding::{Finding, MOST_SITES, Severity, Site};
+use crate::model::{Process, Step, Topics};
 use crate::words::counted;
 
 pub const INFO: RuleInfo = RuleInfo {
@@ -15,43 +16,48 @@ pub const INFO: RuleInfo = RuleInfo {
 };
 
 #[derive(Default)]
-struct Unfinished(Option<Finding>);
+struct Unfinished(Vec<Finding>);
 
 impl Rule for Unfinished {
     fn observe(&mut self, _: &Process, _: &Step) {}
 
-    /// One process speaks for the job, so that all ranks stand in one table.
+    /// The first unfinished process reports for the job, so that all ranks stand in one table.
+    fn defer(&self, _: &Process) -> Option<Deferred> {
+        Some(Box::new(|process, all| {
+            let is_first = || all.iter().find(|it| is_unfinished(it)).is_some_and(|it| it.origin == process.origin);
+            if is_unfinished(process) && is_first() { vec![describe(all)] } else { Vec::new() }
+        }))
+    }
+
     fn survey(&mut self, process: &Process, all: &[Process]) {
-        if is_unfinished(process)
-            && all.iter().find(|it| is_unfinished(it)).is_some_and(|it| it.origin == process.origin)
-        {
-            self.0 = Some(describe(all));
-        }
+        self.0 = deferred_findings(self, process, all);
     }
 
     fn finish(self: Box<Self>, _: &Process) -> Vec<Finding> {
-        self.0.into_iter().collect()
+        self.0
     }
 }
 
-fn stuck_calls(process: &Process) -> Vec<Call> {
-    let threads = if process.tally.end.is_none() { process.threads.by_recency() } else { Vec::new() };
-    threads.iter().filter_map(|thread| thread.inside).collect()
+fn stuck_calls(process: &EndedProcess) -> Vec<(&EndedThread, &Site)> {
+    if process.tally.end.is_some() {
+        return Vec::new();
+    }
+    process.threads.iter().filter_map(|thread| Some((thread, thread.inside.as_ref()?))).collect()
 }
 
-fn is_of_interest(process: &Process) -> bool {
+fn is_of_interest(process: &EndedProcess) -> bool {
     process.tally.launches > 0 || process.tally.replays > 0 || !stuck_calls(process).is_empty()
 }
 
-fn is_unfinished(process: &Process) -> bool {
+fn is_unfinished(process: &EndedProcess) -> bool {
     process.tally.end.is_none() && process.endings.crash.is_none() && is_of_interest(process)
 }
 
-fn name(process: &Process) -> String {
+fn name(process: &EndedProcess) -> String {
     process.info.rank.map_or_else(|| format!("pid {}", process.info.pid), |rank| format!("rank {rank}"))
 }
 
-fn describe(all: &[Process]) -> Finding {
+fn describe(all: &[EndedProcess]) -> Finding {
     let mut shown: Vec<_> = all.iter().filter(|process| is_of_interest(process)).collect();
     shown.sort_by_key(|process| (process.info.rank, process.info.pid));
     let unfinished = shown.iter().filter(|process| is_unfinished(process)).count();
@@ -65,14 +71,11 @@ fn describe(all: &[Process]) -> Finding {
         false => "the ranks differ in their replays: if the graphs hold collectives, those ahead wait for those behind",
     };
     let mut finding = Finding::new(Severity::Note, message, help);
-    let mut pointed_at = Vec::new();
     for process in &shown {
-        for call in stuck_calls(process) {
-            let frames = process.definitions.frames(&call);
-            if !pointed_at.contains(&frames) {
-                let label = format!("{} is inside {}", name(process), process.definitions.api(&call));
-                finding = finding.at(process, &call, label);
-                pointed_at.push(frames);
+        for (_, call) in stuck_calls(process) {
+            if finding.sites.len() < MOST_SITES && finding.sites.iter().all(|site| site.stack != call.stack) {
+                let label = format!("{} is inside {}", name(process), call.label);
+                finding.sites.push(Site { label, ..call.clone() });
             }
         }
     }
@@ -80,17 +83,14 @@ fn describe(all: &[Process]) -> Finding {
     finding
 }
 
-fn row(process: &Process) -> [String; 4] {
-    let definitions = &process.definitions;
-    let last_graph = process.threads.last_replay.map(|(graph, _)| format!("last {graph}"));
-    let inside = |call: &Call| format!("{} inside {}", definitions.describe_thread(call.thread), definitions.api(call));
-    let stuck = stuck_calls(process).iter().map(inside).reduce(|all, one| format!("{all}, {one}"));
-    let last_call = process.threads.by_recency().first().and_then(|thread| thread.recent().last());
+fn row(process: &EndedProcess) -> [String; 4] {
+    let last_graph = process.last_replayed.map(|graph| format!("last {graph}"));
+    let inside = |(thread, call): (&EndedThread, &Site)| format!("{} inside {}", thread.description, call.label);
+    let stuck = stuck_calls(process).into_iter().map(inside).reduce(|all, one| format!("{all}, {one}"));
+    let last_call = process.threads.first().and_then(|thread| thread.last_calls.last());
     let state = match process.tally.end {
         Some(cause) => format!("ended ({})", cause.as_str_name().to_lowercase()),
-        None => stuck
-            .or_else(|| Some(format!("in no driver call since {}", last_call?.describe(definitions))))
-            .unwrap_or_default(),
+        None => stuck.or_else(|| Some(format!("in no driver call since {}", last_call?.0))).unwrap_or_default(),
     };
     [name(process), counted(process.tally.replays, "replay"), last_graph.unwrap_or_default(), state]
 }

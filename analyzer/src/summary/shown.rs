@@ -2,16 +2,18 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use graphwatch_protos::trace::gpu_work::Kind;
+use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::peak::{Holder, MOST_SITES};
 use super::{Costs, Summary, Total};
 use crate::model::{Call, Process};
-use crate::report::{ShownFrame, StackReader};
+use crate::stacks::{ShownFrame, StackReader};
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 #[serde(transparent)]
 pub struct Profile(pub(super) Vec<ProcessProfile>);
 
@@ -30,7 +32,8 @@ pub(super) struct ProcessProfile {
 #[derive(Serialize)]
 pub(super) struct GraphRow {
     pub graph: u32,
-    pub location: Option<ShownFrame>,
+    /// Shared, since a server makes thousands of graphs at one line, on every rank.
+    pub location: Option<Arc<ShownFrame>>,
     pub nodes: usize,
     pub replays: u64,
     pub capture_nanoseconds: u64,
@@ -72,6 +75,13 @@ pub(super) struct GpuTotals {
     pub lost_records: u64,
 }
 
+impl Profile {
+    /// Adds the profile of a replay of one process, which is the job's process number `process`.
+    pub(crate) fn append(&mut self, process: usize, of_one: Self) {
+        self.0.extend(of_one.0.into_iter().map(|profile| ProcessProfile { process, ..profile }));
+    }
+}
+
 impl Summary {
     /// One entry for each process that called the driver.
     pub fn profile(&self, processes: &[Process], stacks: &mut StackReader) -> Profile {
@@ -83,11 +93,15 @@ impl Summary {
 
 impl Costs {
     fn shown(&self, index: usize, process: &Process, stacks: &mut StackReader) -> ProcessProfile {
+        let mut locations = FxHashMap::default();
         let graphs = self.graphs.iter().map(|(id, graph)| {
+            let location = locations
+                .entry(graph.created.stack)
+                .or_insert_with(|| locate(&graph.created, process, stacks).map(Arc::new));
             let times = &graph.replay_times;
             GraphRow {
                 graph: id.0,
-                location: locate(&graph.created, process, stacks),
+                location: location.clone(),
                 nodes: graph.nodes,
                 replays: graph.replays,
                 capture_nanoseconds: graph.capture_time,
@@ -136,7 +150,7 @@ impl Costs {
 
 fn locate(call: &Call, process: &Process, stacks: &mut StackReader) -> Option<ShownFrame> {
     let stack = stacks.read(&process.definitions.frames(call), &process.info.working_directory);
-    stack.telling().first().copied().cloned()
+    stack.location().cloned()
 }
 
 /// The largest first, after joining the holders that symbols show to be one line.

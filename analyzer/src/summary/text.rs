@@ -5,7 +5,7 @@ use std::fmt::{self, Display, Formatter};
 
 use super::shown::{GraphRow, MemoryPeaks, ProcessProfile, Profile};
 use crate::escape::printable;
-use crate::report::ShownFrame;
+use crate::stacks::ShownFrame;
 use crate::words::{bytes, counted, duration};
 
 /// The ranks of a job mostly say the same.
@@ -82,7 +82,7 @@ impl GraphRow {
             self.gpu.as_ref().map_or_else(dash, |gpu| duration(gpu.median_nanoseconds)),
             self.gpu.as_ref().map_or_else(dash, |gpu| duration(gpu.p99_nanoseconds)),
             if self.pool_bytes == 0 { dash() } else { bytes(self.pool_bytes) },
-            place(&self.location),
+            place(self.location.as_deref()),
         ]
     }
 }
@@ -96,12 +96,12 @@ impl Display for MemoryPeaks {
         writeln!(f, "  peak memory: {} reserved{live}", bytes(self.peak_reserved_bytes))?;
         for site in self.sites.iter().take(MOST_SITES) {
             let allocations = counted(site.allocations, "allocation");
-            writeln!(f, "  {:>11}  {} ({allocations})", bytes(site.bytes), place(&site.location))?;
+            writeln!(f, "  {:>11}  {} ({allocations})", bytes(site.bytes), place(site.location.as_ref()))?;
         }
         Ok(())
     }
 }
 
-fn place(location: &Option<ShownFrame>) -> String {
-    location.as_ref().map_or("an unknown line".into(), |frame| printable(&frame.short_place).into_owned())
+fn place(location: Option<&ShownFrame>) -> String {
+    location.map_or("an unknown line".into(), |frame| printable(&frame.short_place).into_owned())
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use graphwatch_protos::trace::{annotation::Kind, event};
 
-use super::perfetto::Slice;
+use super::canvas::Slice;
 use super::sheet::{Board, Lanes, Sheet};
 use crate::model::{Process, Step};
 
@@ -66,17 +66,17 @@ impl Ranges {
 
     fn draw(&mut self, board: &mut Board, sheet: &mut Sheet, process: &Process, range: Range, end: u64) {
         let (start, duration) = (sheet.time(range.start), end.saturating_sub(range.start));
-        if !board.shows(start, duration) {
+        if !board.window.shows(start, duration) {
             return;
         }
         let name = Some(process.definitions.text(range.name)).filter(|name| !name.is_empty()).unwrap_or("range");
         let slice = Slice { category: "nvtx", name, start, duration, ..Slice::default() };
         match range.thread {
             Some(thread) => {
-                let track = sheet.thread(&mut board.writer, process, thread);
-                board.writer.slice(track, &slice);
+                let track = sheet.thread(board.canvas, process, thread);
+                board.canvas.slice(track, &slice);
             }
-            None => self.lanes.draw(&mut board.writer, sheet.track, || "NVTX".into(), &slice),
+            None => self.lanes.draw(board.canvas, sheet.track, || "NVTX".into(), &slice),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use graphwatch_protos::trace::event::Kind;
 
-use super::perfetto::{Arrow, Slice, Value};
+use super::canvas::{Arrow, Slice, Value};
 use super::sheet::{Board, Sheet};
 use crate::model::{Effect, Process, Step};
 
@@ -22,7 +22,7 @@ pub fn draw(
         if is_call { Some(process.definitions.api(call)) } else { notable(step, fallback.is_some()).or(fallback) };
     let Some(name) = name.filter(|_| !event.continued) else { return };
 
-    let source = sheet.source(&mut board.stacks, process, call);
+    let source = sheet.source(board.stacks, process, call);
     let mut details = source.details();
     let kernel = match effect {
         Effect::Ran(work, _) => work.action.invocation(),
@@ -33,7 +33,7 @@ pub fn draw(
     details.extend(kernel.as_deref().map(|name| ("kernel", Value::Text(name))));
     details.extend(particulars(step));
     let failure = (event.result != 0).then(|| format!("{name} failed ({})", event.result));
-    let track = sheet.thread(&mut board.writer, process, call.thread);
+    let track = sheet.thread(board.canvas, process, call.thread);
     let slice = Slice {
         category: if is_call { "driver" } else { "event" },
         name: failure.as_deref().unwrap_or(name),
@@ -42,7 +42,7 @@ pub fn draw(
         details: &details,
         arrows: &arrows.chain(from_findings).collect::<Vec<_>>(),
     };
-    board.writer.slice(track, &slice);
+    board.canvas.slice(track, &slice);
 }
 
 fn notable<'a>(step: &Step<'a>, in_a_finding: bool) -> Option<&'a str> {
@@ -59,7 +59,7 @@ fn notable<'a>(step: &Step<'a>, in_a_finding: bool) -> Option<&'a str> {
     }
 }
 
-fn particulars<'a>(step: &Step<'a>) -> Vec<(&'static str, Value<'a>)> {
+fn particulars<'a>(step: &Step<'a>) -> Vec<(&'static str, Value<&'a str>)> {
     match (&step.effect, &step.event.kind) {
         (Effect::Replayed(id, _) | Effect::Instantiated(id) | Effect::GraphDestroyed(id), _) => {
             vec![("graph", Value::Number(id.0.into()))]

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use graphwatch_protos::trace::event::Kind;
 
-use super::perfetto::{Arrow, Slice, Value};
+use super::canvas::{Arrow, Slice, Value};
 use super::sheet::{Board, Lanes, Sheet};
 use crate::model::{Call, Effect, GraphId, Process, Step};
 
@@ -80,15 +80,18 @@ impl Spans {
             let start = sheet.time(span.began.time);
             let duration = span.ended.unwrap_or(process.tally.last_time).saturating_sub(span.began.time);
             let starts_arrows = !span.arrows.is_empty() && board.window.asked.contains(&start);
-            if !starts_arrows && !board.shows(start, duration) {
+            if !starts_arrows && !board.window.shows(start, duration) {
                 continue;
             }
-            let source = sheet.source(&mut board.stacks, process, &span.began);
+            let source = sheet.source(board.stacks, process, &span.began);
             let mut details = source.details();
             details.extend(span.graph.map(|(_, nodes)| ("nodes", Value::Number(nodes as u64))));
             let (name, arrows) = (&span.name(), &span.arrows);
             let slice = Slice { category: "capture", name, start, duration, details: &details, arrows };
-            lanes.draw(&mut board.writer, sheet.track, || "Captures".into(), &slice);
+            // Its arrows may end at replays that are already in the file.
+            board.canvas.ignores_cap = starts_arrows;
+            lanes.draw(board.canvas, sheet.track, || "Captures".into(), &slice);
         }
+        board.canvas.ignores_cap = false;
     }
 }

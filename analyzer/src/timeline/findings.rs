@@ -2,14 +2,14 @@
 
 use rustc_hash::FxHashMap;
 
-use super::perfetto::{Arrow, Slice, Value};
-use super::sheet::{Board, Sheet, Source};
+use super::canvas::{Arrow, Slice, Track, Value};
+use super::sheet::{Board, Source};
 use super::survey::Clocks;
 use crate::model::Call;
 use crate::report::{ShownFinding, ShownSite, severity_name};
 
 /// The arrows that end at one process's calls, by thread and time.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Sites(FxHashMap<(u32, u64), Vec<Arrow>>);
 
 impl Sites {
@@ -30,7 +30,7 @@ pub fn times(findings: &[ShownFinding], clocks: &Clocks) -> Vec<u64> {
 }
 
 /// Gives each process's [`Sites`].
-pub fn draw(board: &mut Board, sheets: &[Sheet], findings: &[ShownFinding], clocks: &Clocks) -> Vec<Sites> {
+pub fn draw(board: &mut Board, process_tracks: &[Track], findings: &[ShownFinding], clocks: &Clocks) -> Vec<Sites> {
     let mut of_process: Vec<_> = clocks.each.iter().map(|_| Sites::default()).collect();
     for (number, finding) in findings.iter().enumerate() {
         let mut sites = timed_sites(finding, clocks);
@@ -38,18 +38,18 @@ pub fn draw(board: &mut Board, sheets: &[Sheet], findings: &[ShownFinding], cloc
         let times = || sites.iter().map(|&(time, _)| time);
         let Some((start, last)) = times().min().zip(times().max()) else { continue };
         let process = finding.processes[0];
-        let track = board.writer.track(sheets[process].track, "Findings");
+        let track = board.canvas.track(process_tracks[process], "Findings");
         let name = &format!("{}[{}]: {}", severity_name(finding.severity), finding.rule, finding.message);
-        let details = &[("help", Value::Text(&finding.help)), ("count", Value::Number(finding.count))];
+        let details = &[("help", Value::Text(finding.help.as_str())), ("count", Value::Number(finding.count))];
         let duration = last - start + 1;
-        board.writer.slice(track, &Slice { category: "finding", name, start, duration, details, arrows: &[] });
+        board.canvas.slice(track, &Slice { category: "finding", name, start, duration, details, arrows: &[] });
 
         for (position, (start, site)) in sites.into_iter().enumerate() {
             let to_call = Arrow::of(("site", number, position));
             of_process[process].0.entry((site.thread, site.time)).or_default().push(to_call);
             let source = Source::of(&site.stack.telling());
             let (name, details, arrows) = (&site.label, &source.details(), &[Arrow::of(("finding", number)), to_call]);
-            board.writer.slice(track, &Slice { category: "site", name, start, duration: 0, details, arrows });
+            board.canvas.slice(track, &Slice { category: "site", name, start, duration: 0, details, arrows });
         }
     }
     of_process

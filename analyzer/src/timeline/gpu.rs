@@ -3,7 +3,7 @@
 use graphwatch_protos::trace::gpu_work::Kind;
 use rustc_hash::FxHashMap;
 
-use super::perfetto::{Slice, Value};
+use super::canvas::{Slice, Value};
 use super::sheet::{Board, Lanes, Sheet};
 use crate::gpu_time::Timed;
 use crate::model::Process;
@@ -17,7 +17,7 @@ impl Streams {
         let Timed { work, launch, graph, node } = timed;
         // CUPTI fits the GPU's clock to the host's only to within microseconds, and an arrow must not point backwards.
         let start = sheet.time(work.start.max(launch.map_or(0, |launch| launch.time.saturating_add(1))));
-        if !board.shows(start, work.duration) {
+        if !board.window.shows(start, work.duration) {
             return;
         }
         let (category, name) = match work.kind() {
@@ -28,7 +28,7 @@ impl Streams {
         };
         let is_node = work.node_index != 0;
         let cause = if is_node { node.map(|(_, captured)| captured) } else { *launch };
-        let source = cause.map(|call| sheet.source(&mut board.stacks, process, &call)).unwrap_or_default();
+        let source = cause.map(|call| sheet.source(board.stacks, process, &call)).unwrap_or_default();
         let mut details = source.details();
         details.extend(graph.map(|id| ("graph", Value::Number(id.0.into()))));
         details.extend(node.map(|(position, _)| ("node", Value::Number(position as u64 + 1))));
@@ -41,6 +41,6 @@ impl Streams {
         };
         let (duration, arrows) = (work.duration, arrow.as_slice());
         let slice = Slice { category, name: &name, start, duration, details: &details, arrows };
-        self.0.entry((work.device, stream)).or_default().draw(&mut board.writer, sheet.track, row, &slice);
+        self.0.entry((work.device, stream)).or_default().draw(board.canvas, sheet.track, row, &slice);
     }
 }

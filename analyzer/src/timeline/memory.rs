@@ -1,6 +1,6 @@
 //! Counters of device memory.
 
-use super::perfetto::Track;
+use super::canvas::Track;
 use super::sheet::{Board, Sheet};
 use crate::model::{Effect, Process, Step, Topics};
 
@@ -36,8 +36,8 @@ impl Counters {
         let values = [memory.reserved_bytes(), memory.block_bytes(), held_by_graphs];
         for (((track, drawn), value), name) in self.drawn.iter_mut().zip(values).zip(NAMES) {
             if std::mem::replace(drawn, value) != value {
-                let track = *track.get_or_insert_with(|| board.writer.bytes_track(sheet.track, name));
-                board.writer.counter(track, sheet.time(step.call.time), value);
+                let track = *track.get_or_insert_with(|| board.canvas.bytes_track(sheet.track, name));
+                board.canvas.counter(track, sheet.time(step.call.time), value);
             }
         }
     }

@@ -1,6 +1,5 @@
 //! Writes Perfetto's TrackEvent format. Knows nothing of CUDA. Events may be written in any order of time.
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::io::{self, Write};
 
 use graphwatch_protos::perfetto::{
@@ -9,167 +8,201 @@ use graphwatch_protos::perfetto::{
 };
 use rustc_hash::FxHashMap;
 
+use super::canvas::{Item, PlacedSlice, Text, Track, TrackKind, Value};
+
 const PACKET_FIELD: u32 = 1;
 const SEQUENCE: u32 = 1;
 const SEQUENCE_STARTS: u32 = 1;
 const USES_INTERNED_NAMES: u32 = 2;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Track(u64);
-
-/// Slices that carry the same arrow are joined, in order of time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Arrow(u64);
-
-impl Arrow {
-    /// Equal keys give the same arrow, so its two ends can be drawn with nothing kept in between.
-    pub fn of(key: impl Hash) -> Self {
-        Self(BuildHasherDefault::<DefaultHasher>::new().hash_one(key))
-    }
+/// Perfetto interns each of these kinds of text separately.
+#[derive(Clone, Copy)]
+enum Table {
+    Categories,
+    Names,
+    DetailNames,
+    DetailTexts,
 }
 
-pub enum Value<'a> {
-    Text(&'a str),
-    Number(u64),
-    Address(u64),
-}
+const TABLES: usize = 4;
 
-/// The slices of one track must nest or follow each other. One with no duration is drawn as a mark.
+/// A track's id in the file.
+#[derive(Clone, Copy)]
+pub struct Uuid(u64);
+
+/// What one canvas's tracks and texts are called in the file.
 #[derive(Default)]
-pub struct Slice<'a> {
-    pub category: &'a str,
-    pub name: &'a str,
-    pub start: u64,
-    pub duration: u64,
-    pub details: &'a [(&'a str, Value<'a>)],
-    pub arrows: &'a [Arrow],
+pub struct Ids {
+    tracks: Vec<TrackState>,
+    /// Each with its id in each table where it has been used.
+    texts: Vec<(Box<str>, [Option<u64>; TABLES])>,
 }
 
-#[derive(Default)]
-struct Names(FxHashMap<Box<str>, u64>);
+enum TrackState {
+    /// A track is described on first use, so that none is left empty by the size cap.
+    Unused(Box<TrackKind>),
+    Described(Uuid),
+}
 
-impl Names {
-    /// The id of `text`; on first use its definition is added to `new`.
-    fn id(&mut self, text: &str, new: &mut Vec<InternedText>) -> u64 {
-        if let Some(&id) = self.0.get(text) {
-            return id;
-        }
-        let id = self.0.len() as u64 + 1;
-        self.0.insert(text.into(), id);
-        new.push(InternedText { iid: Some(id), text: Some(text.to_owned()) });
-        id
+impl Ids {
+    /// For `Canvas::of_process`.
+    pub fn of_process(track: Uuid) -> Self {
+        Self { tracks: vec![TrackState::Described(track)], texts: Vec::new() }
     }
 }
 
 /// Keeps the first write error for `finish`, so that drawing code need not handle one at each step.
 pub struct Writer<'w> {
     out: &'w mut dyn Write,
+    most_bytes: u64,
     error: Option<io::Error>,
     encoded: Vec<u8>,
     bytes_written: u64,
     tracks: u64,
-    categories: Names,
-    names: Names,
-    detail_names: Names,
-    detail_texts: Names,
+    tables: [FxHashMap<Box<str>, u64>; TABLES],
+    /// Texts that the next packet must define.
+    new_texts: Option<InternedData>,
+    details: Vec<(Text, Value<Text>)>,
+    arrows: Vec<u64>,
 }
 
 impl<'w> Writer<'w> {
-    pub fn new(out: &'w mut dyn Write) -> Self {
+    pub fn new(out: &'w mut dyn Write, most_bytes: u64) -> Self {
         let mut writer = Self {
             out,
+            most_bytes,
             error: None,
             encoded: Vec::new(),
             bytes_written: 0,
             tracks: 0,
-            categories: Names::default(),
-            names: Names::default(),
-            detail_names: Names::default(),
-            detail_texts: Names::default(),
+            tables: Default::default(),
+            new_texts: None,
+            details: Vec::new(),
+            arrows: Vec::new(),
         };
-        writer.packet(TracePacket { sequence_flags: Some(SEQUENCE_STARTS), ..Default::default() });
+        writer.packet(&mut TracePacket { sequence_flags: Some(SEQUENCE_STARTS), ..Default::default() });
         writer
     }
 
-    pub fn process_track(&mut self, pid: i32, name: &str, command: &[String]) -> Track {
-        let process = ProcessDescriptor { pid: Some(pid), process_name: Some(name.into()), cmdline: command.into() };
-        self.describe(TrackDescriptor { process: Some(process), ..Default::default() })
-    }
-
-    pub fn thread_track(&mut self, pid: i32, tid: i64, name: &str) -> Track {
-        let thread = ThreadDescriptor { pid: Some(pid), tid: Some(tid), thread_name: Some(name.into()) };
-        self.describe(TrackDescriptor { thread: Some(thread), ..Default::default() })
-    }
-
-    /// Tracks with one parent and one name are shown as one.
-    pub fn track(&mut self, parent: Track, name: &str) -> Track {
-        self.describe(TrackDescriptor { parent_uuid: Some(parent.0), name: Some(name.into()), ..Default::default() })
-    }
-
-    pub fn bytes_track(&mut self, parent: Track, name: &str) -> Track {
-        self.describe(TrackDescriptor {
-            parent_uuid: Some(parent.0),
-            name: Some(name.into()),
-            counter: Some(CounterDescriptor { unit: Some(Unit::SizeBytes.into()) }),
-            ..Default::default()
-        })
-    }
-
-    pub fn slice(&mut self, track: Track, slice: &Slice) {
-        let mut new = InternedData::default();
-        let first = TrackEvent {
-            category_iids: vec![self.categories.id(slice.category, &mut new.event_categories)],
-            name_iid: Some(self.names.id(slice.name, &mut new.event_names)),
-            debug_annotations: slice.details.iter().map(|(name, value)| self.detail(name, value, &mut new)).collect(),
-            flow_ids: slice.arrows.iter().map(|arrow| arrow.0).collect(),
-            ..event(track, if slice.duration == 0 { Type::Instant } else { Type::SliceBegin })
-        };
-        self.packet(TracePacket {
-            interned_data: (new != InternedData::default()).then_some(new),
-            sequence_flags: Some(USES_INTERNED_NAMES),
-            ..at(slice.start, first)
-        });
-        if slice.duration > 0 {
-            self.packet(at(slice.start.saturating_add(slice.duration), event(track, Type::SliceEnd)));
+    /// `items` are the next of the canvas that `ids` belongs to, and end with a whole slice.
+    pub fn write(&mut self, ids: &mut Ids, items: impl IntoIterator<Item = Item>) {
+        for item in items {
+            match item {
+                Item::Text(text) => ids.texts.push((text, [None; TABLES])),
+                Item::Track(kind) => ids.tracks.push(TrackState::Unused(kind)),
+                Item::Detail(name, value) => self.details.push((name, value)),
+                Item::Arrow(arrow) => self.arrows.push(arrow.0),
+                Item::Slice(slice) => {
+                    if slice.ignores_cap || !self.is_full() {
+                        self.slice(ids, &slice);
+                    }
+                    self.details.clear();
+                    self.arrows.clear();
+                }
+                Item::Counter { .. } if self.is_full() => {}
+                Item::Counter { track, time, value } => {
+                    let counter = event(self.uuid(ids, track), Type::Counter);
+                    self.packet(&mut at(time, TrackEvent { counter_value: Some(value as i64), ..counter }));
+                }
+            }
         }
     }
 
-    pub fn counter(&mut self, track: Track, time: u64, value: u64) {
-        self.packet(at(time, TrackEvent { counter_value: Some(value as i64), ..event(track, Type::Counter) }));
-    }
-
-    pub fn bytes_written(&self) -> u64 {
-        self.bytes_written
+    pub fn is_full(&self) -> bool {
+        self.bytes_written >= self.most_bytes
     }
 
     pub fn finish(self) -> io::Result<()> {
         self.error.map_or_else(|| self.out.flush(), Err)
     }
 
-    fn detail(&mut self, name: &str, value: &Value, new: &mut InternedData) -> DebugAnnotation {
-        let name_iid = Some(self.detail_names.id(name, &mut new.debug_annotation_names));
+    /// Describes the track, if that has not been done.
+    pub fn uuid(&mut self, ids: &mut Ids, track: Track) -> Uuid {
+        let state = &mut ids.tracks[track.0 as usize];
+        let kind = match state {
+            TrackState::Described(uuid) => return *uuid,
+            TrackState::Unused(kind) => kind.as_ref().clone(),
+        };
+        let mut descriptor = TrackDescriptor::default();
+        match kind {
+            TrackKind::Process { pid, name, command } => {
+                descriptor.process =
+                    Some(ProcessDescriptor { pid: Some(pid), process_name: Some(name), cmdline: command });
+            }
+            TrackKind::Thread { pid, tid, name } => {
+                descriptor.thread = Some(ThreadDescriptor { pid: Some(pid), tid: Some(tid), thread_name: Some(name) });
+            }
+            TrackKind::Slices { parent, name } => {
+                (descriptor.parent_uuid, descriptor.name) = (Some(self.uuid(ids, parent).0), Some(name));
+            }
+            TrackKind::Bytes { parent, name } => {
+                (descriptor.parent_uuid, descriptor.name) = (Some(self.uuid(ids, parent).0), Some(name));
+                descriptor.counter = Some(CounterDescriptor { unit: Some(Unit::SizeBytes.into()) });
+            }
+        }
+        self.tracks += 1;
+        descriptor.uuid = Some(self.tracks);
+        self.packet(&mut TracePacket { track_descriptor: Some(descriptor), ..Default::default() });
+        ids.tracks[track.0 as usize] = TrackState::Described(Uuid(self.tracks));
+        Uuid(self.tracks)
+    }
+
+    fn slice(&mut self, ids: &mut Ids, slice: &PlacedSlice) {
+        let track = self.uuid(ids, slice.track);
+        let first = TrackEvent {
+            category_iids: vec![self.intern(ids, Table::Categories, slice.category)],
+            name_iid: Some(self.intern(ids, Table::Names, slice.name)),
+            debug_annotations: (0..self.details.len()).map(|index| self.detail(ids, self.details[index])).collect(),
+            flow_ids: self.arrows.clone(),
+            ..event(track, if slice.duration == 0 { Type::Instant } else { Type::SliceBegin })
+        };
+        let interned_data = self.new_texts.take();
+        self.packet(&mut TracePacket {
+            interned_data,
+            sequence_flags: Some(USES_INTERNED_NAMES),
+            ..at(slice.start, first)
+        });
+        if slice.duration > 0 {
+            self.packet(&mut at(slice.start.saturating_add(slice.duration), event(track, Type::SliceEnd)));
+        }
+    }
+
+    fn detail(&mut self, ids: &mut Ids, (name, value): (Text, Value<Text>)) -> DebugAnnotation {
+        let name_iid = Some(self.intern(ids, Table::DetailNames, name));
         let mut detail = DebugAnnotation { name_iid, ..Default::default() };
-        match *value {
+        match value {
             Value::Number(number) => detail.uint_value = Some(number),
             Value::Address(address) => detail.pointer_value = Some(address),
-            Value::Text(text) => {
-                detail.string_value_iid = Some(self.detail_texts.id(text, &mut new.debug_annotation_string_values));
-            }
+            Value::Text(text) => detail.string_value_iid = Some(self.intern(ids, Table::DetailTexts, text)),
         }
         detail
     }
 
-    fn describe(&mut self, descriptor: TrackDescriptor) -> Track {
-        self.tracks += 1;
-        let track_descriptor = Some(TrackDescriptor { uuid: Some(self.tracks), ..descriptor });
-        self.packet(TracePacket { track_descriptor, ..Default::default() });
-        Track(self.tracks)
+    fn intern(&mut self, ids: &mut Ids, table: Table, text: Text) -> u64 {
+        let (text, known) = &mut ids.texts[text.0 as usize];
+        *known[table as usize].get_or_insert_with(|| {
+            let interned = &mut self.tables[table as usize];
+            if let Some(&id) = interned.get(text) {
+                return id;
+            }
+            let id = interned.len() as u64 + 1;
+            interned.insert(text.clone(), id);
+            let new = self.new_texts.get_or_insert_default();
+            let list = match table {
+                Table::Categories => &mut new.event_categories,
+                Table::Names => &mut new.event_names,
+                Table::DetailNames => &mut new.debug_annotation_names,
+                Table::DetailTexts => &mut new.debug_annotation_string_values,
+            };
+            list.push(InternedText { iid: Some(id), text: Some(text.to_string()) });
+            id
+        })
     }
 
-    fn packet(&mut self, mut packet: TracePacket) {
+    fn packet(&mut self, packet: &mut TracePacket) {
         packet.trusted_packet_sequence_id = Some(SEQUENCE);
         self.encoded.clear();
-        prost::encoding::message::encode(PACKET_FIELD, &packet, &mut self.encoded);
+        prost::encoding::message::encode(PACKET_FIELD, packet, &mut self.encoded);
         self.bytes_written += self.encoded.len() as u64;
         if self.error.is_none() {
             self.error = self.out.write_all(&self.encoded).err();
@@ -177,7 +210,7 @@ impl<'w> Writer<'w> {
     }
 }
 
-fn event(track: Track, kind: Type) -> TrackEvent {
+fn event(track: Uuid, kind: Type) -> TrackEvent {
     TrackEvent { track_uuid: Some(track.0), r#type: Some(kind.into()), ..Default::default() }
 }
 

@@ -1,14 +1,16 @@
-//! What the parts of the timeline draw with: the file that they share, and each process's tracks.
+//! What the parts of the timeline draw with: what they share, and each process's tracks.
 
 use std::rc::Rc;
+use std::sync::Mutex;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::perfetto::{Arrow, Slice, Track, Value, Writer};
+use super::canvas::{Arrow, Canvas, Slice, Track, Value};
 use super::survey::{Clock, Clocks, Survey};
 use super::window::Window;
+use crate::ended_process::EndedProcess;
 use crate::model::{Call, Process, StackId};
-use crate::report::{ShownFrame, StackReader};
+use crate::stacks::{ShownFrame, StackReader};
 
 /// Linux gives out no id this high, so adding it keeps the threads of two hosts, or of an `exec`, apart.
 const ID_STEP: u32 = 1 << 22;
@@ -16,21 +18,9 @@ const MOST_FRAMES: usize = 8;
 const MOST_LANES: usize = 64;
 
 pub struct Board<'a> {
-    pub writer: Writer<'a>,
-    pub stacks: StackReader,
-    pub window: Window,
-    pub most_bytes: u64,
-}
-
-impl Board<'_> {
-    #[inline]
-    pub fn shows(&self, start: u64, duration: u64) -> bool {
-        self.window.shows(start, duration) && !self.is_full()
-    }
-
-    pub fn is_full(&self) -> bool {
-        self.writer.bytes_written() >= self.most_bytes
-    }
+    pub canvas: &'a mut Canvas,
+    pub stacks: &'a Mutex<StackReader>,
+    pub window: &'a Window,
 }
 
 /// One row of the UI whose slices may overlap: each goes to the first of several tracks that is free.
@@ -38,16 +28,16 @@ impl Board<'_> {
 pub struct Lanes(Vec<(Track, u64)>);
 
 impl Lanes {
-    pub fn draw(&mut self, writer: &mut Writer, parent: Track, name: impl FnOnce() -> String, slice: &Slice) {
+    pub fn draw(&mut self, canvas: &mut Canvas, parent: Track, name: impl FnOnce() -> String, slice: &Slice) {
         let free = self.0.iter().position(|&(_, busy_until)| busy_until <= slice.start).unwrap_or_else(|| {
             if self.0.len() == MOST_LANES {
                 self.0.remove(0);
             }
-            self.0.push((writer.track(parent, &name()), 0));
+            self.0.push((canvas.track(parent, &name()), 0));
             self.0.len() - 1
         });
         self.0[free].1 = slice.start.saturating_add(slice.duration);
-        writer.slice(self.0[free].0, slice);
+        canvas.slice(self.0[free].0, slice);
     }
 }
 
@@ -70,69 +60,80 @@ impl Source {
         Self { line: describe(first), code: first.source.clone().unwrap_or_default(), callers: callers.join(" < ") }
     }
 
-    pub fn details(&self) -> Vec<(&'static str, Value<'_>)> {
-        let texts = [("source", &self.line), ("code", &self.code), ("callers", &self.callers)];
+    pub fn details(&self) -> Vec<(&'static str, Value<&str>)> {
+        let texts = [("source", self.line.as_str()), ("code", &self.code), ("callers", &self.callers)];
         texts.into_iter().filter(|(_, text)| !text.is_empty()).map(|(name, text)| (name, Value::Text(text))).collect()
+    }
+}
+
+/// What is decided about a process before any is drawn.
+#[derive(Clone)]
+pub struct Layout {
+    pub name: String,
+    /// Unique in the timeline.
+    pub pid: u32,
+    index: usize,
+    clock: Clock,
+    shows_native_stacks: bool,
+    thread_names: FxHashMap<u32, String>,
+}
+
+impl Layout {
+    pub fn for_each(processes: &[EndedProcess], clocks: &Clocks, survey: &Survey) -> Vec<Self> {
+        let several_hosts = processes.windows(2).any(|pair| pair[0].info.host != pair[1].info.host);
+        let mut taken = FxHashSet::default();
+        let layouts = processes.iter().zip(&clocks.each).enumerate().map(|(index, (process, &clock))| {
+            let mut pid = (process.info.pid % ID_STEP).max(1);
+            while !taken.insert(pid) {
+                pid = pid.wrapping_add(ID_STEP + 1);
+            }
+            Self {
+                name: name_of(process, several_hosts),
+                pid,
+                index,
+                clock,
+                shows_native_stacks: survey.shows_native_stacks(index),
+                thread_names: process.thread_names.clone(),
+            }
+        });
+        layouts.collect()
     }
 }
 
 pub struct Sheet {
     pub track: Track,
-    index: usize,
-    pid: u32,
-    clock: Clock,
-    shows_native_stacks: bool,
+    layout: Layout,
     threads: FxHashMap<u32, Track>,
-    thread_names: FxHashMap<u32, String>,
     sources: FxHashMap<StackId, Rc<Source>>,
     kernel_names: FxHashMap<u32, Rc<str>>,
 }
 
 impl Sheet {
-    pub fn for_each(writer: &mut Writer, processes: &[Process], clocks: &Clocks, survey: &Survey) -> Vec<Self> {
-        let several_hosts = processes.windows(2).any(|pair| pair[0].info.host != pair[1].info.host);
-        let mut taken = FxHashSet::default();
-        let sheets = processes.iter().zip(&clocks.each).enumerate().map(|(index, (process, &clock))| {
-            let mut pid = (process.info.pid % ID_STEP).max(1);
-            while !taken.insert(pid) {
-                pid = pid.wrapping_add(ID_STEP + 1);
-            }
-            let track = writer.process_track(pid as i32, &name_of(process, several_hosts), &process.info.command);
-            let names = process.definitions.thread_names().map(|(thread, name)| (thread, name.to_owned()));
-            Self {
-                track,
-                index,
-                pid,
-                clock,
-                shows_native_stacks: survey.shows_native_stacks(index),
-                threads: FxHashMap::default(),
-                thread_names: names.collect(),
-                sources: FxHashMap::default(),
-                kernel_names: FxHashMap::default(),
-            }
-        });
-        sheets.collect()
+    pub fn new(track: Track, layout: Layout) -> Self {
+        let (threads, sources, kernel_names) = Default::default();
+        Self { track, layout, threads, sources, kernel_names }
     }
 
     #[inline]
     pub fn time(&self, monotonic: u64) -> u64 {
-        self.clock.time(monotonic)
+        self.layout.clock.time(monotonic)
     }
 
-    pub fn thread(&mut self, writer: &mut Writer, process: &Process, thread: u32) -> Track {
+    pub fn thread(&mut self, canvas: &mut Canvas, process: &Process, thread: u32) -> Track {
         *self.threads.entry(thread).or_insert_with(|| {
-            let tid = thread.wrapping_add(self.pid.wrapping_sub(process.info.pid));
-            let name = self.thread_names.get(&thread).map_or("thread", String::as_str);
-            writer.thread_track(self.pid as i32, tid.into(), name)
+            let tid = thread.wrapping_add(self.layout.pid.wrapping_sub(process.info.pid));
+            let name = self.layout.thread_names.get(&thread).map_or("thread", String::as_str);
+            canvas.thread_track(self.layout.pid as i32, tid.into(), name)
         })
     }
 
-    pub fn source(&mut self, stacks: &mut StackReader, process: &Process, call: &Call) -> Rc<Source> {
+    pub fn source(&mut self, stacks: &Mutex<StackReader>, process: &Process, call: &Call) -> Rc<Source> {
         let site = call.stack.site();
-        let site = if self.shows_native_stacks { site } else { StackId { native: 0, ..site } };
+        let site = if self.layout.shows_native_stacks { site } else { StackId { native: 0, ..site } };
         let known = self.sources.entry(site).or_insert_with(|| {
             let frames = process.definitions.frames(&Call { stack: site, ..*call });
-            Rc::new(Source::of(&stacks.read(&frames, &process.info.working_directory).telling()))
+            let stack = StackReader::lock(stacks).read(&frames, &process.info.working_directory);
+            Rc::new(Source::of(&stack.telling()))
         });
         known.clone()
     }
@@ -142,16 +143,16 @@ impl Sheet {
     }
 
     pub fn arrow_to_gpu(&self, launch: &Call) -> Arrow {
-        Arrow::of(("gpu", self.index, launch.sequence))
+        Arrow::of(("gpu", self.layout.index, launch.sequence))
     }
 
     pub fn arrow_from_capture(&self, replay: &Call) -> Arrow {
-        Arrow::of(("capture", self.index, replay.sequence))
+        Arrow::of(("capture", self.layout.index, replay.sequence))
     }
 }
 
 /// "rank 0: python train.py on node7".
-fn name_of(process: &Process, with_host: bool) -> String {
+fn name_of(process: &EndedProcess, with_host: bool) -> String {
     let info = &process.info;
     let mut words =
         info.command.iter().filter(|word| !word.starts_with('-')).filter_map(|word| word.rsplit('/').next());

@@ -4,16 +4,22 @@ use graphwatch_protos::trace::event::Kind;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::window::Sample;
+use crate::ended_process::EndedProcess;
 use crate::model::{Frame, Process, Step, Topics};
 use crate::replay::Observer;
 
 const MOST_SAMPLES: usize = 1 << 16;
+/// A job's processes share these in proportion to their sizes.
+const MOST_SAMPLES_OF_A_JOB: f64 = (1 << 17) as f64;
+const LEAST_SAMPLES: usize = 16;
 
 #[derive(Default)]
 struct Surveyed {
     /// The time of every `1 << sparseness`th event.
     times: Vec<u64>,
     sparseness: u32,
+    /// After the process has ended, only one in `1 << thinning` of those times is kept.
+    thinning: u32,
     events: u64,
     has_python: bool,
     native_stacks: FxHashSet<u32>,
@@ -55,9 +61,28 @@ impl Surveyed {
 }
 
 impl Survey {
+    /// Shrinks the survey of one ended process, which is number `number` of a job and has `share` of its bytes.
+    pub(crate) fn thin(&mut self, number: usize, share: f64) {
+        let most = ((MOST_SAMPLES_OF_A_JOB * share) as usize).max(LEAST_SAMPLES);
+        for surveyed in &mut self.0 {
+            let step = surveyed.times.len().div_ceil(most).next_power_of_two();
+            // Ranks run in lockstep. If all kept the same events, the job's samples would come in clumps.
+            let first = number.reverse_bits().checked_shr(usize::BITS - step.ilog2()).unwrap_or(0);
+            surveyed.times = surveyed.times.iter().skip(first).step_by(step).copied().collect();
+            surveyed.thinning = step.ilog2();
+            surveyed.native_stacks = FxHashSet::default();
+        }
+    }
+
+    /// Adds the survey of a replay of one process.
+    pub(crate) fn push(&mut self, mut of_one: Self) {
+        self.0.push(of_one.0.pop().unwrap_or_default());
+    }
+
     pub(super) fn samples(&self, clocks: &Clocks) -> Vec<Sample> {
         let of_process = self.0.iter().zip(&clocks.each).flat_map(|(surveyed, clock)| {
-            surveyed.times.iter().map(|&time| Sample { time: clock.time(time), events: 1 << surveyed.sparseness })
+            let events = 1 << (surveyed.sparseness + surveyed.thinning);
+            surveyed.times.iter().map(move |&time| Sample { time: clock.time(time), events })
         });
         of_process.collect()
     }
@@ -67,7 +92,8 @@ impl Survey {
         self.0.get(index).is_some_and(|surveyed| !surveyed.has_python)
     }
 
-    pub(super) fn native_frames(&self, processes: &[Process]) -> Vec<Frame> {
+    /// The frames that the timeline may have to look up.
+    pub(crate) fn native_frames(&self, processes: &[Process]) -> FxHashSet<Frame> {
         let native = self.0.iter().zip(processes).filter(|(surveyed, _)| !surveyed.has_python);
         native
             .flat_map(|(seen, process)| seen.native_stacks.iter().flat_map(|&id| process.definitions.stack(id)))
@@ -92,9 +118,9 @@ pub struct Clocks {
 }
 
 impl Clocks {
-    pub fn of(processes: &[Process]) -> Self {
+    pub fn of(processes: &[EndedProcess]) -> Self {
         let mut of_host = FxHashMap::default();
-        let to_wall_clock = processes.iter().map(|Process { info, .. }| {
+        let to_wall_clock = processes.iter().map(|EndedProcess { info, .. }| {
             *of_host.entry(&info.host).or_insert(i128::from(info.wall_time) - i128::from(info.monotonic_time))
         });
         let offsets: Vec<_> = to_wall_clock.collect();

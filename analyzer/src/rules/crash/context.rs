@@ -1,53 +1,74 @@
 //! What the process was doing with the GPU when it died. None of it is claimed as the cause.
 
-use super::history::History;
-use crate::finding::{Finding, MOST_SITES};
-use crate::model::{Call, Process};
+use super::history::{Fact, History};
+use crate::ended_process::EndedProcess;
+use crate::finding::{Finding, MOST_SITES, Site};
+use crate::model::Process;
 use crate::words::{counted, duration};
 
 const MOST_THREADS: usize = 6;
 
-/// `thread` is the one that faulted, or 0.
-pub fn add(mut finding: Finding, process: &Process, history: &History, time: u64, thread: u32) -> Finding {
-    let definitions = &process.definitions;
-    let threads = process.threads.by_recency();
-    let age = |call: &Call| duration(time.saturating_sub(call.time));
-    for call in threads.iter().filter_map(|thread| thread.inside).take(MOST_THREADS) {
-        let who = if call.thread == thread {
-            "the faulting thread".to_owned()
-        } else {
-            definitions.describe_thread(call.thread)
+#[derive(Default)]
+pub struct Context {
+    open_captures: Vec<Fact>,
+    history: Vec<Fact>,
+}
+
+impl Context {
+    pub fn of(process: &Process, history: &History) -> Self {
+        let time = match (&process.endings.crash, process.tally.end) {
+            (Some((time, _)), _) => *time,
+            (None, None) => process.tally.last_time,
+            (None, Some(_)) => return Self::default(),
         };
-        finding =
-            finding.note(format!("in flight: {who} had been inside {} for {}", definitions.api(&call), age(&call)));
-    }
-    for capture in process.captures.open() {
-        let what = format!("a capture had been open for {}", age(&capture.began));
-        finding = point_or_tell(finding, process, &capture.began, format!("{what}, since this call"), what);
-    }
-    for (call, what) in history.compiles(time).into_iter().chain(history.churn(process, time)) {
-        let what = format!("context, not the cause: {what}");
-        finding = point_or_tell(finding, process, &call, what.clone(), what);
-    }
-    finding.notes.extend(machine(process));
-    for thread in threads.iter().take(MOST_THREADS) {
-        let calls: Vec<_> = thread.recent().map(|call| call.describe(definitions)).collect();
-        if let Some(last) = thread.recent().last() {
-            let who = definitions.describe_thread(thread.id);
-            finding = finding.note(format!("last calls of {who}: {}, {} before", calls.join(", "), age(&last.call)));
+        let open = process.captures.open().iter();
+        Self {
+            open_captures: open.map(|it| Fact::new(process, &it.began, "a capture had been open for", "")).collect(),
+            history: history.compiles(process, time).into_iter().chain(history.churn(process, time)).collect(),
         }
     }
-    if let Some(more @ 1..) = threads.len().checked_sub(MOST_THREADS) {
-        finding = finding.note(format!("{} had been quiet for longer", counted(more as u64, "more thread")));
+
+    /// `faulted` is the thread that faulted, or 0.
+    pub fn add_to(&self, mut finding: Finding, process: &EndedProcess, time: u64, faulted: u32) -> Finding {
+        let threads = &process.threads;
+        let age = |entered: u64| duration(time.saturating_sub(entered));
+        let in_flight = threads.iter().filter_map(|thread| Some((thread, thread.inside.as_ref()?)));
+        for (thread, call) in in_flight.take(MOST_THREADS) {
+            let who = if call.thread == faulted { "the faulting thread" } else { &thread.description };
+            finding = finding.note(format!("in flight: {who} had been inside {} for {}", call.label, age(call.time)));
+        }
+        for capture in &self.open_captures {
+            let what = capture.sentence(time);
+            point_or_tell(&mut finding, &capture.site, format!("{what}, since this call"), what);
+        }
+        for fact in &self.history {
+            let what = format!("context, not the cause: {}", fact.sentence(time));
+            point_or_tell(&mut finding, &fact.site, what.clone(), what);
+        }
+        finding.notes.extend(machine(process));
+        for thread in threads.iter().take(MOST_THREADS) {
+            let calls: Vec<_> = thread.last_calls.iter().map(|(call, _)| call.as_str()).collect();
+            if let Some(&(_, entered)) = thread.last_calls.last() {
+                let who = &thread.description;
+                finding = finding.note(format!("last calls of {who}: {}, {} before", calls.join(", "), age(entered)));
+            }
+        }
+        if let Some(more @ 1..) = threads.len().checked_sub(MOST_THREADS) {
+            finding = finding.note(format!("{} had been quiet for longer", counted(more as u64, "more thread")));
+        }
+        finding
     }
-    finding
 }
 
-fn point_or_tell(finding: Finding, process: &Process, call: &Call, label: String, note: String) -> Finding {
-    if finding.sites.len() < MOST_SITES { finding.at(process, call, label) } else { finding.note(note) }
+fn point_or_tell(finding: &mut Finding, site: &Site, label: String, note: String) {
+    if finding.sites.len() < MOST_SITES {
+        finding.sites.push(Site { label, ..site.clone() });
+    } else {
+        finding.notes.push(note);
+    }
 }
 
-fn machine(process: &Process) -> Option<String> {
+fn machine(process: &EndedProcess) -> Option<String> {
     let info = &process.info;
     let cupti = process.tally.capabilities.get("gpu-time").is_some_and(|cupti| cupti.active);
     let cupti =

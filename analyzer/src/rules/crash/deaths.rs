@@ -2,7 +2,7 @@
 
 use graphwatch_protos::trace::{ChildEnd, Crash, Invocation};
 
-use crate::model::Process;
+use crate::ended_process::EndedProcess;
 
 pub struct Death {
     pub signal: i32,
@@ -21,18 +21,18 @@ pub struct Death {
 /// An end that `parent` saw at `time`.
 #[derive(Clone, Copy)]
 struct Sighting<'a> {
-    parent: &'a Process,
+    parent: &'a EndedProcess,
     time: u64,
     end: &'a ChildEnd,
 }
 
 impl<'a> Sighting<'a> {
-    fn all_by(parent: &'a Process) -> impl Iterator<Item = Self> {
+    fn all_by(parent: &'a EndedProcess) -> impl Iterator<Item = Self> {
         parent.endings.children.iter().map(move |(time, end)| Self { parent, time: *time, end })
     }
 
     /// How many generations lie between the child that ended and `process`, if that was alive in it at `time`.
-    fn distance_to(&self, process: &Process, time: u64) -> Option<usize> {
+    fn distance_to(&self, process: &EndedProcess, time: u64) -> Option<usize> {
         let related = process.origin.run == self.parent.origin.run && process.info.host == self.parent.info.host;
         if !related || !(self.end.start_time..=self.time).contains(&time) {
             return None;
@@ -49,7 +49,7 @@ impl<'a> Sighting<'a> {
     }
 
     /// Whether `process` tells of this death better: by its own account, or by the events that it recorded before.
-    fn is_told_by(&self, process: &Process) -> bool {
+    fn is_told_by(&self, process: &EndedProcess) -> bool {
         match &process.endings.crash {
             Some((time, crash)) => self
                 .distance_to(process, *time)
@@ -63,18 +63,18 @@ impl<'a> Sighting<'a> {
     }
 }
 
-fn is_unfinished(process: &Process) -> bool {
+fn is_unfinished(process: &EndedProcess) -> bool {
     process.tally.events > 0 && process.tally.end.is_none()
 }
 
 /// The deaths that are for `process` to report.
-pub fn reported_by(process: &Process, all: &[Process]) -> Vec<Death> {
+pub fn reported_by(process: &EndedProcess, all: &[EndedProcess]) -> Vec<Death> {
     let unexplained = Sighting::all_by(process)
         .filter(|sighting| sighting.end.signal != 0 && !all.iter().any(|other| sighting.is_told_by(other)));
     own_death(process, all).into_iter().chain(unexplained.map(|sighting| seen_from_outside(sighting, false))).collect()
 }
 
-fn own_death(process: &Process, all: &[Process]) -> Option<Death> {
+fn own_death(process: &EndedProcess, all: &[EndedProcess]) -> Option<Death> {
     let sightings = || all.iter().flat_map(Sighting::all_by);
     let Some((time, crash)) = &process.endings.crash else {
         let seen = is_unfinished(process).then(|| sightings().find(|it| it.end.signal != 0 && it.is_told_by(process)));
@@ -104,7 +104,7 @@ fn own_death(process: &Process, all: &[Process]) -> Option<Death> {
 }
 
 /// Wrappers such as `timeout` kill themselves with the signal that their child has just died of.
-fn passes_on_a_childs_signal(process: &Process, time: u64, crash: &Crash) -> bool {
+fn passes_on_a_childs_signal(process: &EndedProcess, time: u64, crash: &Crash) -> bool {
     const SOON_NANOSECONDS: u64 = 5_000_000_000;
     let same_and_recent =
         |it: Sighting| it.end.signal == crash.signal && time.saturating_sub(it.time) < SOON_NANOSECONDS;

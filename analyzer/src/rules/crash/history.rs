@@ -6,6 +6,8 @@ use std::rc::Rc;
 use graphwatch_protos::trace::{MemoryKind, event::Kind};
 use rustc_hash::FxHashMap;
 
+use crate::ended_process::site_of;
+use crate::finding::Site;
 use crate::model::code::{compiler_in, vendor_of};
 use crate::model::{Buffer, Call, Effect, Process, Source, Step};
 use crate::words;
@@ -15,6 +17,23 @@ const RELEASES_KEPT: usize = 4096;
 const RECENT_NANOSECONDS: u64 = 300_000_000_000;
 /// Fewer releases from one place are not worth a line.
 const CHURN_RELEASES: u64 = 4;
+
+/// A sentence on an earlier call, with a gap for its age: sometimes only the parent knows when the process died.
+pub struct Fact {
+    /// The label is the text before the age.
+    pub site: Site,
+    after_age: &'static str,
+}
+
+impl Fact {
+    pub fn new(process: &Process, call: &Call, before_age: impl Into<String>, after_age: &'static str) -> Self {
+        Self { site: site_of(process, call, before_age), after_age }
+    }
+
+    pub fn sentence(&self, time: u64) -> String {
+        format!("{} {}{}", self.site.label, words::duration(time.saturating_sub(self.site.time)), self.after_age)
+    }
+}
 
 struct Release {
     call: Call,
@@ -66,17 +85,17 @@ impl History {
         self.releases.iter().rev().flat_map(|release| &release.buffer).find(|buffer| buffer.contains(address))
     }
 
-    /// The latest compile before `time`, and a sentence on it and those just before.
-    pub fn compiles(&self, time: u64) -> Option<(Call, String)> {
+    /// The latest compile before `time`, and those just before it.
+    pub fn compiles(&self, process: &Process, time: u64) -> Option<Fact> {
         let recent: Vec<_> = self.compiles.iter().filter(|(call, _)| is_recent(call, time)).collect();
         let (last, _) = recent.last()?;
         let mut steps: Vec<_> = recent.iter().map(|(_, what)| what.as_str()).collect();
         steps.dedup();
-        Some((*last, format!("{} {} before", steps.join(", then "), words::duration(time - last.time))))
+        Some(Fact::new(process, last, steps.join(", then "), " before"))
     }
 
-    /// The place that most often gave memory back to the driver before `time`, and a sentence on it.
-    pub fn churn(&self, process: &Process, time: u64) -> Option<(Call, String)> {
+    /// The place that most often gave memory back to the driver before `time`.
+    pub fn churn(&self, process: &Process, time: u64) -> Option<Fact> {
         let mut by_site = FxHashMap::default();
         // A stream-ordered free only returns memory to a pool.
         let pooled = Source::Driver(MemoryKind::StreamOrdered);
@@ -86,10 +105,9 @@ impl History {
             (*count, *bytes) = (*count + 1, bytes.saturating_add(release.bytes));
         }
         let (count, bytes, first) = by_site.into_values().max_by_key(|(count, _, first)| (*count, first.sequence))?;
-        let (api, bytes, span) =
-            (process.definitions.api(&first), words::bytes(bytes), words::duration(time - first.time));
-        (count >= CHURN_RELEASES)
-            .then(|| (first, format!("allocator churn, {count} calls of {api} freed {bytes} in the last {span}")))
+        let (api, bytes) = (process.definitions.api(&first), words::bytes(bytes));
+        let what = format!("allocator churn, {count} calls of {api} freed {bytes} in the last");
+        (count >= CHURN_RELEASES).then(|| Fact::new(process, &first, what, ""))
     }
 }
 

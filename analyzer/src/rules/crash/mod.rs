@@ -8,11 +8,13 @@ mod reproduce;
 
 use graphwatch_protos::trace::{Crash, NativeFrame, PythonFrame};
 
-use super::{Findings, Rule, RuleInfo};
+use super::{Deferred, Findings, Rule, RuleInfo, deferred_findings};
+use crate::ended_process::{EndedProcess, site_of};
 use crate::finding::{Finding, Severity, Site};
 use crate::model::{Frame, NativeAddress, Process, Step, Topics, is_plumbing};
 use crate::symbols::{demangle, hex};
-use cause::signal_name;
+use cause::{Cause, signal_name};
+use context::Context;
 use deaths::Death;
 use history::History;
 
@@ -31,7 +33,7 @@ const RUNTIMES: [&str; 5] = ["libc.so", "libc-", "libpthread", "libstdc++", "lib
 #[derive(Default)]
 struct Crashes {
     history: History,
-    deaths: Vec<Death>,
+    surveyed: Vec<Finding>,
 }
 
 impl Rule for Crashes {
@@ -39,27 +41,48 @@ impl Rule for Crashes {
         self.history.observe(process, step);
     }
 
-    fn survey(&mut self, process: &Process, all: &[Process]) {
-        self.deaths = deaths::reported_by(process, all);
+    fn defer(&self, process: &Process) -> Option<Deferred> {
+        let crash = process.endings.crash.as_ref();
+        let cause = crash.map(|(_, crash)| cause::of(crash, process, &self.history));
+        let call = cause.as_ref().and_then(|cause| cause.call);
+        let cause_site = call.map(|(call, label)| site_of(process, &call, label));
+        let evidence = Evidence { cause, cause_site, context: Context::of(process, &self.history) };
+        Some(Box::new(move |process, all| report_deaths(process, all, &evidence)))
     }
 
-    fn finish(self: Box<Self>, process: &Process) -> Vec<Finding> {
-        let mut findings = Findings::default();
-        for death in &self.deaths {
-            let start = death.start.as_ref().map(|start| python_frames(&start.python_stack));
-            let cause = (death.own, death.signal, death.invocation.command.first(), start);
-            findings.report(cause, || describe(death, process, &self.history));
-        }
-        findings.into_vec()
+    fn survey(&mut self, process: &Process, all: &[Process]) {
+        self.surveyed = deferred_findings(self, process, all);
+    }
+
+    fn finish(self: Box<Self>, _: &Process) -> Vec<Finding> {
+        self.surveyed
     }
 }
 
-fn describe(death: &Death, process: &Process, history: &History) -> Finding {
+/// What the model says of a process's own death, if it died.
+struct Evidence {
+    cause: Option<Cause>,
+    cause_site: Option<Site>,
+    context: Context,
+}
+
+fn report_deaths(process: &EndedProcess, all: &[EndedProcess], evidence: &Evidence) -> Vec<Finding> {
+    let deaths = deaths::reported_by(process, all);
+    let mut findings = Findings::default();
+    for death in &deaths {
+        let start = death.start.as_ref().map(|start| python_frames(&start.python_stack));
+        let cause = (death.own, death.signal, death.invocation.command.first(), start);
+        findings.report(cause, || describe(death, process, evidence));
+    }
+    findings.into_vec()
+}
+
+fn describe(death: &Death, process: &EndedProcess, evidence: &Evidence) -> Finding {
     let program = death.invocation.command.first().map_or("a child process", |program| file_name(program));
     let pid = if death.pid == 0 { String::new() } else { format!(" (pid {})", death.pid) };
     let died = format!("{program}{pid} died of {}", signal_name(death.signal));
-    let mut finding = match &death.crash {
-        Some(crash) => from_own_account(died, crash, death.time, process, history),
+    let mut finding = match death.crash.as_ref().zip(evidence.cause.as_ref()) {
+        Some((crash, cause)) => from_own_account(died, crash, death.time, process, cause, &evidence.cause_site),
         None => Finding::new(Severity::Error, died, "run it under a debugger, or look at its core dump").note(
             "only its parent saw this, so there is no stack: it ran without the library, or left our handler no way to run",
         ),
@@ -83,11 +106,17 @@ fn describe(death: &Death, process: &Process, history: &History) -> Finding {
         );
     }
     let thread = death.crash.as_ref().map_or(0, |crash| crash.thread);
-    if death.own { context::add(finding, process, history, death.time, thread) } else { finding }
+    if death.own { evidence.context.add_to(finding, process, death.time, thread) } else { finding }
 }
 
-fn from_own_account(died: String, crash: &Crash, time: u64, process: &Process, history: &History) -> Finding {
-    let cause = cause::of(crash, process, history);
+fn from_own_account(
+    died: String,
+    crash: &Crash,
+    time: u64,
+    process: &EndedProcess,
+    cause: &Cause,
+    cause_site: &Option<Site>,
+) -> Finding {
     let place = faulting_place(crash).unwrap_or_default();
     let mut finding = Finding::new(Severity::Error, format!("{died}{place}: {}", cause.what), cause.help);
     let native = site("crashed here".to_owned(), native_frames(crash), crash.thread, time);
@@ -97,8 +126,8 @@ fn from_own_account(died: String, crash: &Crash, time: u64, process: &Process, h
         .iter()
         .map(|library| site("unloaded here".to_owned(), python_frames(&library.python_stack), 0, time));
     finding.sites.extend([native, python].into_iter().chain(unloaded).filter(|site| !site.stack.is_empty()));
-    if let Some((call, label)) = cause.call {
-        finding = finding.at(process, &call, label);
+    if let Some(site) = cause_site {
+        finding.sites.push(site.clone());
         finding.addresses.extend(crash.address);
     }
     if crash.thread != process.info.pid {

@@ -1,43 +1,30 @@
 //! Marks the frames that the text report skips.
 
-use super::stack::ShownFrame;
+use super::ShownFrame;
+use crate::knowledge::toolchain;
 use crate::model::{is_cuda_library, is_plumbing, mark_generated};
-
-const SYSTEM_LIBRARIES: [&str; 8] =
-    ["libc.so", "libc-", "libpthread", "libstdc++", "libgcc_s", "ld-linux", "libffi", "libpython"];
-/// Headers and crates that are compiled into the user's own binary.
-const TOOLCHAIN_SOURCES: [&str; 8] = [
-    "/usr/include/",
-    "/include/c++/",
-    "/include/crt/",
-    "/cuda_runtime.h",
-    "/tmpxft_",
-    "/rustc/",
-    "/lib/rustlib/",
-    "/cudarc-",
-];
-/// nvcc wraps a `<<<>>>` launch in this, and that in a host function with the kernel's own name and line.
-const LAUNCH_STUB: &str = "__device_stub_";
 
 pub fn mark(frames: &mut [ShownFrame]) {
     let with_debug_info: Vec<_> =
         frames.iter().filter(|frame| frame.file.is_some()).filter_map(|frame| frame.library.clone()).collect();
     let mut calls_launch_stub = false;
     for frame in frames.iter_mut() {
-        let is_launch_stub = frame.function.as_ref().is_some_and(|function| function.contains(LAUNCH_STUB));
+        let function = frame.function.as_deref().unwrap_or_default();
+        let is_launch_stub = toolchain::is_launch_stub(function);
         frame.plumbing = match (&frame.library, &frame.file) {
             (None, file) => file.as_deref().is_some_and(is_plumbing),
             (Some(library), _) if is_runtime(library) || is_launch_stub || calls_launch_stub => true,
-            (Some(_), None) if frame.function.as_deref() == Some("_start") => true,
-            (Some(_), Some(file)) => TOOLCHAIN_SOURCES.iter().any(|part| file.contains(part)),
+            (Some(_), None) if toolchain::is_entry_point(function) => true,
+            (Some(_), Some(file)) => toolchain::is_toolchain_source(file),
             // Linked in from elsewhere, as the CUDA runtime is by default.
             (Some(library), None) => with_debug_info.contains(library),
         };
-        // clang's stub is the wrapper itself, and only nvcc's has the mangled kernel name after it.
-        calls_launch_stub = frame.function.as_ref().is_some_and(|function| function.contains("__device_stub__Z"));
+        calls_launch_stub = toolchain::is_wrapped_launch_stub(function);
     }
     // With no debug info to say so, only its symbols show the runtime that nvcc links in.
     let without_lines = frames.iter().take_while(|frame| frame.file.is_none()).count();
+    let is_runtime_function =
+        |frame: &ShownFrame| frame.function.as_deref().is_some_and(toolchain::is_runtime_function);
     if let Some(entry) = frames[..without_lines].iter().rposition(is_runtime_function) {
         frames[..=entry].iter_mut().for_each(|frame| frame.plumbing = true);
     }
@@ -47,25 +34,8 @@ pub fn mark(frames: &mut [ShownFrame]) {
     frames.iter_mut().zip(plumbing).for_each(|(frame, plumbing)| frame.plumbing = plumbing);
 }
 
-/// "cudaMalloc", or a wrapper from its header, but not the user's own "cudaCheck(int)".
-fn is_runtime_function(frame: &ShownFrame) -> bool {
-    let name = frame.function.as_deref().unwrap_or_default();
-    let is_api = |name: &str| name.strip_prefix("cuda").is_some_and(|rest| rest.starts_with(char::is_uppercase));
-    name.starts_with("__cuda")
-        || (is_api(name) && !name.contains('('))
-        || name.strip_prefix("cudaError ").is_some_and(is_api)
-}
-
 fn is_runtime(library: &str) -> bool {
-    is_system_library(library) || is_cuda_library(library) || is_plumbing(library)
-}
-
-/// The C and C++ runtimes, and the Python interpreter.
-pub fn is_system_library(library: &str) -> bool {
-    let name = library.rsplit('/').next().unwrap_or(library);
-    let is_version = |text: &str| text.chars().all(|character| character.is_ascii_digit() || character == '.');
-    name.strip_prefix("python").is_some_and(is_version)
-        || SYSTEM_LIBRARIES.iter().any(|prefix| name.starts_with(prefix))
+    toolchain::is_system_library(library) || is_cuda_library(library) || is_plumbing(library)
 }
 
 #[cfg(test)]

@@ -5,8 +5,8 @@ use std::time::SystemTime;
 
 use rustc_hash::FxHashMap;
 
-use super::plumbing::is_system_library;
 use super::source::Sources;
+use crate::knowledge::toolchain::is_system_library;
 use crate::model::NativeAddress;
 use crate::symbols::{self, Detail, Place};
 

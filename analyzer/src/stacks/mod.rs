@@ -1,12 +1,18 @@
 //! A recorded stack as the user sees it: symbolized, with source text, and with its plumbing marked.
 
+mod native;
+mod plumbing;
+mod source;
+
 use std::path::Path;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use serde::Serialize;
 
-use super::native::Symbolizer;
-use super::plumbing;
-use super::source::{PathMapping, Proof, Sources};
+use native::Symbolizer;
+pub use source::PathMapping;
+use source::{Proof, Sources};
+
 use crate::model::{Frame, NativeAddress};
 use crate::symbols::{Place, demangle, hex};
 
@@ -30,7 +36,7 @@ pub struct ShownFrame {
     #[serde(skip)]
     pub short_place: String,
     #[serde(skip)]
-    pub(super) proof: Option<Proof>,
+    proof: Option<Proof>,
 }
 
 impl ShownFrame {
@@ -53,6 +59,11 @@ impl ShownStack {
         let all_plumbing = self.frames.iter().all(|frame| frame.plumbing);
         self.frames.iter().filter(|frame| all_plumbing || !frame.plumbing).collect()
     }
+
+    /// The frame that a report points at.
+    pub(crate) fn location(&self) -> Option<&ShownFrame> {
+        self.frames.iter().find(|frame| !frame.plumbing).or(self.frames.first())
+    }
 }
 
 /// Remembers the source files and libraries that it has read.
@@ -64,6 +75,11 @@ pub struct StackReader {
 impl StackReader {
     pub fn new(mappings: &[PathMapping]) -> Self {
         Self { sources: Sources::new(mappings.to_vec()), symbolizer: Symbolizer::default() }
+    }
+
+    /// A reader holds only caches, so it stays usable after another thread's panic.
+    pub(crate) fn lock(shared: &Mutex<Self>) -> MutexGuard<'_, Self> {
+        shared.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Optional, but saves opening a library again for each stack.

@@ -1,0 +1,4 @@
+//! What is done once for the findings of all rules.
+
+pub(crate) mod fold;
+pub(crate) mod id;
