@@ -3,6 +3,7 @@
 
 pub mod cli;
 mod compat;
+mod ended_process;
 pub mod escape;
 pub mod finding;
 mod findings;
@@ -11,9 +12,12 @@ pub mod input;
 pub mod inspect;
 mod knowledge;
 pub mod model;
+mod parallel;
+mod pipeline;
 pub mod replay;
 pub mod report;
 pub mod rules;
+mod stacks;
 pub mod summary;
 pub mod symbols;
 pub mod timeline;

@@ -1,3 +1,4 @@
-//! Released names that the analyzer itself no longer uses. Each file is re-exported from the module that it is named for.
+//! Released items that the analyzer itself no longer uses. Each is re-exported at its released path.
 
 pub(crate) mod model;
+pub(crate) mod outputs;

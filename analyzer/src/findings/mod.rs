@@ -1,1 +1,4 @@
-//! What happens to a finding between a rule and the report, once for all rules.
+//! What is done once for the findings of all rules.
+
+pub(crate) mod fold;
+pub(crate) mod id;

@@ -4,7 +4,9 @@
 
 pub mod code;
 pub(crate) mod frames;
+pub(crate) mod generated_names;
 pub mod kernels;
 mod operand;
+pub(crate) mod toolchain;
 
 pub use operand::{Mode, Operand};
