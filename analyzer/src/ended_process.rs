@@ -1,6 +1,8 @@
 //! What is kept of a process once its model is released: enough for the report, the timeline's layout, and the rules
 //! that compare processes. It is small, and unlike the model it can move between threads.
 
+use std::collections::BTreeSet;
+
 use graphwatch_protos::frame::Origin;
 use graphwatch_protos::trace::ProcessInfo;
 use rustc_hash::FxHashMap;
@@ -14,6 +16,10 @@ pub struct EndedProcess {
     pub tally: Tally,
     pub endings: Endings,
     pub captures: u64,
+    /// The steps since the main loop began.
+    pub steps: u64,
+    /// The limits of the analysis that were reached, as sentences.
+    pub caps: BTreeSet<String>,
     pub last_replayed: Option<GraphId>,
     /// The most recently active first. Empty if the process exited normally.
     pub threads: Vec<EndedThread>,
@@ -38,6 +44,8 @@ impl EndedProcess {
             tally: process.tally.clone(),
             endings: process.endings.clone(),
             captures: process.captures.count().into(),
+            steps: process.steps.count(),
+            caps: process.caps(),
             last_replayed: process.threads.last_replay.map(|(graph, _)| graph),
             threads: if exited { Vec::new() } else { threads_of(process) },
             thread_names: process.definitions.thread_names().map(|(id, name)| (id, name.to_owned())).collect(),

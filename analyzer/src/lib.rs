@@ -3,6 +3,7 @@
 
 pub mod cli;
 mod compat;
+mod dataflow;
 mod ended_process;
 pub mod escape;
 pub mod finding;
@@ -14,6 +15,7 @@ mod knowledge;
 pub mod model;
 mod parallel;
 mod pipeline;
+mod process;
 pub mod replay;
 pub mod report;
 pub mod rules;

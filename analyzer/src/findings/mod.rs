@@ -2,3 +2,6 @@
 
 pub(crate) mod fold;
 pub(crate) mod id;
+mod sink;
+
+pub(crate) use sink::{Claim, Sink};

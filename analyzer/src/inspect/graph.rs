@@ -89,6 +89,7 @@ impl GraphListing {
 
 fn kind(content: &Content) -> &'static str {
     match content {
+        _ if content.signals_the_host() => "writes a value or signals a semaphore",
         Content::EventRecord(_) => "records an event",
         Content::EventWait(_) => "waits for an event",
         Content::OpaqueWait => "waits for a value or a semaphore",

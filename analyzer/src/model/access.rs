@@ -3,9 +3,9 @@
 use std::rc::Rc;
 
 use super::memory::Buffer;
-use super::{Call, Definitions, Moment};
-use crate::knowledge::Operand;
+use super::{Call, Definitions, StreamPosition};
 use crate::knowledge::kernels::Invocation;
+use crate::knowledge::{Basis, Mode, Operand};
 
 /// An operand with the allocation that owned its address at the time.
 #[derive(Clone, Debug)]
@@ -13,6 +13,10 @@ pub struct Access {
     pub operand: Operand,
     pub buffer: Rc<Buffer>,
 }
+
+/// Equal for launches of kernels with one name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct KernelId(u32);
 
 /// What ran, or was put in a graph.
 #[derive(Clone, Debug)]
@@ -38,9 +42,9 @@ impl Action {
         }
     }
 
-    /// A text; 0 for what is no kernel.
-    pub fn kernel_name(&self) -> u32 {
-        self.invocation().map_or(0, |invocation| invocation.kernel.name)
+    /// `None` for what is no kernel.
+    pub(crate) fn kernel(&self) -> Option<KernelId> {
+        self.invocation().map(|invocation| KernelId(invocation.kernel.name))
     }
 
     pub fn writes_zeros(&self) -> bool {
@@ -72,6 +76,39 @@ impl Work {
         self.accesses.iter().filter(|access| access.operand.trusted)
     }
 
+    /// For a copy: whether one of its sides is host memory.
+    pub(crate) fn has_host_side(&self) -> bool {
+        matches!(self.action, Action::Copy { pageable: Some(_), .. })
+            || self.accesses.iter().any(|access| access.buffer.is_host())
+    }
+
+    /// How the direction of one of its operands is known.
+    pub(crate) fn basis(&self, operand: &Operand) -> Basis {
+        match (self.action.invocation(), operand.mode) {
+            _ if !operand.trusted => Basis::Possible,
+            (None, _) => Basis::Proven,
+            (_, Mode::Unknown) => Basis::Possible,
+            (_, Mode::Read) => Basis::Known,
+            // A write that the kernel does not declare was inferred from the buffer being fresh.
+            (Some(invocation), _) => invocation.basis_of_write(operand.address).unwrap_or(Basis::Guessed),
+        }
+    }
+
+    /// Whether its pointers and their directions are all known, and none guessed.
+    pub(crate) fn is_known(&self) -> bool {
+        self.is_understood() && self.accesses.iter().all(|access| self.basis(&access.operand) >= Basis::Known)
+    }
+
+    /// The same work with no pointer trusted, for a node whose parameters may have changed unseen.
+    pub(crate) fn doubted(&self) -> Self {
+        let mut work = self.clone();
+        work.accesses.iter_mut().for_each(|access| access.operand.trusted = false);
+        if let Action::Copy { pageable, .. } = &mut work.action {
+            *pageable = None;
+        }
+        work
+    }
+
     /// Whether we know which of its pointers it uses.
     pub fn is_understood(&self) -> bool {
         match &self.action {
@@ -85,8 +122,8 @@ impl Work {
 
 /// An access that ran outside any graph.
 #[derive(Clone, Copy, Debug)]
-pub struct Touch {
+pub struct EagerAccess {
     pub operand: Operand,
     pub call: Call,
-    pub moment: Moment,
+    pub moment: StreamPosition,
 }

@@ -28,6 +28,16 @@ impl StackId {
         if self.is_native() { self } else { Self { native: 0, ..self } }
     }
 
+    /// Whether both are one Python call site, reached the same way. Two stacks without Python frames are not.
+    pub(crate) fn is_same_python_call(self, other: Self) -> bool {
+        self.python != 0 && self.python == other.python
+    }
+
+    /// Whether the call was made for a `backward()` on another thread.
+    pub(crate) fn serves_backward(self) -> bool {
+        self.served != 0
+    }
+
     pub fn is_native(self) -> bool {
         self.python == 0 && self.served == 0
     }

@@ -3,52 +3,55 @@
 use std::rc::Rc;
 
 use graphwatch_protos::trace;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::frame::{Frame, NativeAddress};
-use super::id_map::IdMap;
 use super::{Call, Line, StackId};
+use crate::knowledge::Origins;
+use crate::knowledge::frames::is_plumbing;
 use crate::knowledge::kernels::{self, Invocation, Kernel};
+use crate::knowledge::roles::{self, Roles};
 
 struct Stack {
     frames: Vec<trace::Frame>,
     user_line: Option<Line>,
-    in_graph_trees: bool,
+    roles: Roles,
 }
 
 #[derive(Default)]
 pub struct Definitions {
     texts: FxHashMap<u32, String>,
-    stacks: IdMap<Stack>,
+    stacks: FxHashMap<u32, Stack>,
     kernels: FxHashMap<u32, Rc<Kernel>>,
-    invocations: IdMap<Rc<Invocation>>,
+    invocations: FxHashMap<u32, Rc<Invocation>>,
     devices: FxHashMap<u32, i32>,
+    green_contexts: FxHashSet<u32>,
     libraries: FxHashMap<u32, trace::Library>,
     fingerprints: FxHashMap<u32, u32>,
     thread_names: FxHashMap<u32, String>,
-    autograd_threads: Vec<u32>,
+    backward_threads: Vec<u32>,
 }
 
 impl Definitions {
-    pub(super) fn start_epoch(&mut self) {
-        self.invocations = IdMap::default();
+    pub(crate) fn start_epoch(&mut self) {
+        self.invocations = FxHashMap::default();
     }
 
-    pub(super) fn add(&mut self, new: &trace::Definitions) {
+    pub(crate) fn add(&mut self, new: &trace::Definitions) {
         self.texts.extend(new.texts.iter().map(|text| (text.id, text.text.clone())));
         self.devices.extend(new.contexts.iter().map(|context| (context.id, context.device)));
         self.libraries.extend(new.libraries.iter().map(|library| (library.id, library.clone())));
         self.fingerprints.extend(new.source_files.iter().map(|source| (source.file, source.fingerprint)));
         for thread in &new.threads {
-            self.autograd_threads.retain(|&id| id != thread.id);
-            if thread.name.starts_with("pt_autograd") {
-                self.autograd_threads.push(thread.id);
-                self.autograd_threads.sort_unstable();
+            self.backward_threads.retain(|&id| id != thread.id);
+            if roles::is_backward_thread(&thread.name) {
+                self.backward_threads.push(thread.id);
+                self.backward_threads.sort_unstable();
             }
             self.thread_names.insert(thread.id, thread.name.clone());
         }
         for stack in &new.stacks {
-            if self.stacks.get(stack.id).is_none() {
+            if !self.stacks.contains_key(&stack.id) {
                 self.stacks.insert(stack.id, self.classify(stack.frames.clone()));
             }
         }
@@ -62,10 +65,29 @@ impl Definitions {
     }
 
     fn classify(&self, frames: Vec<trace::Frame>) -> Stack {
-        let user_line =
-            Line::of(&frames, |frame| self.library(frame.library).map_or(self.text(frame.file), |it| &it.path));
-        let in_graph_trees = frames.iter().any(|frame| self.text(frame.file).ends_with("_inductor/cudagraph_trees.py"));
-        Stack { frames, user_line, in_graph_trees }
+        let user_line = Line::of(&frames, |frame| self.path_of(frame));
+        let roles_of = |frame: &trace::Frame| match frame.file {
+            0 => Roles::of_native_frame(self.path_of(frame)),
+            file => Roles::of_python_frame(self.text(file), self.text(frame.function)),
+        };
+        Stack { roles: frames.iter().map(roles_of).collect(), frames, user_line }
+    }
+
+    /// A frame's Python file, or its library.
+    fn path_of(&self, frame: &trace::Frame) -> &str {
+        self.library(frame.library).map_or(self.text(frame.file), |library| &library.path)
+    }
+
+    pub(crate) fn mark_green(&mut self, context: u32) {
+        self.green_contexts.insert(context);
+    }
+
+    /// Whether an operation on the whole of context `outer` includes the streams of `inner`. A primary context includes
+    /// its green ones, which older traces do not mark, so any other context counts for its whole device.
+    pub(crate) fn context_includes(&self, outer: u32, inner: u32) -> bool {
+        let is_unknown = outer == 0 || inner == 0;
+        let same_device = || self.device(outer).is_some() && self.device(outer) == self.device(inner);
+        is_unknown || outer == inner || (!self.green_contexts.contains(&outer) && same_device())
     }
 
     /// Empty when the definition was lost.
@@ -80,7 +102,7 @@ impl Definitions {
     }
 
     pub fn invocation(&self, arguments: u32) -> Option<&Rc<Invocation>> {
-        self.invocations.get(arguments)
+        self.invocations.get(&arguments)
     }
 
     pub fn device(&self, context: u32) -> Option<i32> {
@@ -104,7 +126,7 @@ impl Definitions {
         kernels::short_name(self.text(name)).into()
     }
 
-    /// "thread 41 (pt_autograd_0)".
+    /// "thread 41 (worker)".
     pub fn describe_thread(&self, thread: u32) -> String {
         match self.thread_name(thread) {
             "" => format!("thread {thread}"),
@@ -112,19 +134,43 @@ impl Definitions {
         }
     }
 
-    pub fn is_autograd_thread(&self, thread: u32) -> bool {
-        self.autograd_threads.binary_search(&thread).is_ok()
+    pub(crate) fn is_backward_thread(&self, thread: u32) -> bool {
+        self.backward_threads.binary_search(&thread).is_ok()
     }
 
     /// The innermost line that is not plumbing.
     pub fn user_line(&self, stack: StackId) -> Option<Line> {
         let stack = stack.site();
-        [stack.python, stack.served, stack.native].iter().find_map(|&id| self.stacks.get(id)?.user_line)
+        [stack.python, stack.served, stack.native].iter().find_map(|&id| self.stacks.get(&id)?.user_line)
     }
 
-    /// Whether the call was made under torch.compile's graph manager, which keeps its own books of its pool.
-    pub fn in_graph_trees(&self, call: &Call) -> bool {
-        self.stacks.get(call.stack.python).is_some_and(|stack| stack.in_graph_trees)
+    /// Whether a frame of the call's own stacks has `role`.
+    pub(crate) fn has_role(&self, call: &Call, role: Roles) -> bool {
+        let has = |id| self.stacks.get(&id).is_some_and(|stack| stack.roles.contains(role));
+        has(call.stack.python) || has(call.stack.native)
+    }
+
+    /// Whether the user's line that made `outer` is also on the Python stack of `inner`.
+    pub(crate) fn is_within_line(&self, inner: &Call, outer: &Call) -> bool {
+        let Some(line) = self.user_frames(outer).next() else { return false };
+        self.user_frames(inner).any(|frame| (frame.file, frame.line) == (line.file, line.line))
+    }
+
+    /// Whether the user's function that made `earlier` is no longer running at `later`. Only Python stacks can tell.
+    pub(crate) fn has_returned(&self, earlier: &Call, later: &Call) -> bool {
+        let Some(own) = self.user_frames(earlier).next() else { return false };
+        !self.user_frames(later).any(|frame| (frame.file, frame.function) == (own.file, own.function))
+    }
+
+    /// The call's Python frames that are not plumbing, innermost first.
+    fn user_frames(&self, call: &Call) -> impl Iterator<Item = &trace::Frame> {
+        self.raw_frames([call.stack.python, call.stack.served]).filter(|frame| !is_plumbing(self.text(frame.file)))
+    }
+
+    /// What the call's stacks say about the kind of code that made it.
+    pub(crate) fn origins(&self, call: &Call) -> Origins<'_> {
+        let native = self.raw_frames([call.stack.native]).map(|frame| (self.path_of(frame), self.text(frame.function)));
+        Origins { api: self.api(call), python: self.python_frames(call).collect(), native: native.collect() }
     }
 
     /// The file and function of each of the call's Python frames, innermost first.
@@ -145,7 +191,7 @@ impl Definitions {
     }
 
     fn raw_frames(&self, ids: impl IntoIterator<Item = u32>) -> impl Iterator<Item = &trace::Frame> {
-        ids.into_iter().filter_map(|id| self.stacks.get(id)).flat_map(|stack| &stack.frames)
+        ids.into_iter().filter_map(|id| self.stacks.get(&id)).flat_map(|stack| &stack.frames)
     }
 
     fn resolve(&self, frame: &trace::Frame) -> Frame {

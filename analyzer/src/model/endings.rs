@@ -17,7 +17,7 @@ pub struct Endings {
 }
 
 impl Endings {
-    pub(super) fn add(&mut self, Aside { time, kind }: Aside, tally: &mut Tally) {
+    pub(crate) fn add(&mut self, Aside { time, kind }: Aside, tally: &mut Tally) {
         match kind {
             Some(Kind::Crash(crash)) => self.crash = Some((time, crash)),
             Some(Kind::ChildEnd(end)) => {

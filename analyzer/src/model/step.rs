@@ -4,10 +4,10 @@ use std::rc::Rc;
 
 use graphwatch_protos::trace::{Event, event::Kind};
 
-use super::{Buffer, Call, CaptureId, GraphId, Moment, StreamId, Work};
+use super::{Buffer, Call, CaptureId, GraphId, StreamId, StreamPosition, Work};
 
 /// Observers see a step after the model has taken in what it creates, and before the model has taken in what it ends
-/// or overwrites: a graph being destroyed and a capture being ended are still there, and places still show the previous
+/// or overwrites: a graph being destroyed and a capture being ended are still there, and memory still shows the previous
 /// writer. A freed buffer is already marked so.
 pub struct Step<'a> {
     pub event: &'a Event,
@@ -24,11 +24,11 @@ pub enum Effect {
     Allocated(Rc<Buffer>),
     Freed(Rc<Buffer>),
     /// Work that runs now, outside any graph.
-    Ran(Work, Moment),
+    Ran(Work, StreamPosition),
     /// Work that became a node of a capture.
     Captured(Rc<Work>, CaptureId),
     Instantiated(GraphId),
-    Replayed(GraphId, Moment),
+    Replayed(GraphId, StreamPosition),
     GraphDestroyed(GraphId),
 }
 
@@ -57,6 +57,8 @@ impl Topics {
     pub const DURING_CAPTURE: Self = Self(1 << 9);
     /// Eager work on memory that a live graph points to.
     pub const GRAPH_MEMORY: Self = Self(1 << 10);
+    /// Any event at which the dataflow has something to tell.
+    pub(crate) const FLOWS: Self = Self(1 << 11);
     /// For a rule that reads the model only when the trace has ended.
     pub const NONE: Self = Self(0);
     pub const ALL: Self = Self(u16::MAX);
@@ -75,7 +77,7 @@ impl Topics {
     }
 
     #[inline]
-    pub(super) fn of(event: &Event) -> Self {
+    pub(crate) fn of(event: &Event) -> Self {
         let topic = match event.kind {
             Some(Kind::Launch(_) | Kind::Copy(_) | Kind::Fill(_) | Kind::HostFunction(_)) => Self::WORK,
             Some(Kind::BlockAlloc(_)) => Self::BLOCK_ALLOCS,

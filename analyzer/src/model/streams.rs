@@ -3,8 +3,13 @@
 //! A host sync orders all threads, because the locks and futures between them are invisible.
 
 use graphwatch_protos::trace::{LEGACY_STREAM, PER_THREAD_STREAM};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
+
+/// With this many lanes in use, those of idle streams are reclaimed. The limit doubles while few are idle.
+const FEWEST_LANES_TO_RECLAIM: usize = 64;
+/// Every clock has a word for each lane. Past this, the oldest streams count as finished.
+const MOST_LANES: usize = 512;
 
 /// One life of a stream.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -39,7 +44,7 @@ impl std::fmt::Display for StreamId {
 
 /// One piece of work's position in its stream.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Moment {
+pub struct StreamPosition {
     pub stream: StreamId,
     tick: u64,
 }
@@ -49,8 +54,8 @@ pub struct Moment {
 pub struct Clock(SmallVec<[u64; 4]>);
 
 impl Clock {
-    fn covers(&self, moment: Moment) -> bool {
-        self.0.get(moment.stream.lane as usize).is_some_and(|&tick| tick >= moment.tick)
+    pub(crate) fn covers(&self, position: StreamPosition) -> bool {
+        self.0.get(position.stream.lane as usize).is_some_and(|&tick| tick >= position.tick)
     }
 
     fn tick_of(&mut self, lane: u32) -> &mut u64 {
@@ -88,37 +93,55 @@ struct Implicit {
 /// A handle, with the context and thread where its meaning depends on them.
 type Key = (u64, u32, u32);
 
+struct Idle {
+    kind: StreamKind,
+    context: u32,
+    number: Option<u32>,
+}
+
 #[derive(Default)]
 pub struct Streams {
     live: FxHashMap<Key, StreamId>,
     /// The entry of `live` that was used last.
     latest: Option<(Key, StreamId)>,
-    created: FxHashMap<u64, StreamKind>,
+    /// Created streams that have no lane: they have not been used yet, or not lately.
+    idle: FxHashMap<u64, Idle>,
     lanes: Vec<Lane>,
     spare_lanes: Vec<u32>,
+    /// How many lanes the last reclaim left in use.
+    busy_lanes: usize,
+    /// Streams have been counted as finished because there were too many.
+    pub(crate) overflowed: bool,
     numbered: u32,
     implicit: Vec<Implicit>,
     implicit_by_context: FxHashMap<u32, usize>,
     events: FxHashMap<u64, Clock>,
+    /// Events that another process can record.
+    shared_events: FxHashSet<u64>,
+    /// What whole contexts have been made to wait for, which holds for their future streams too.
+    context_waits: Clock,
     host: Clock,
 }
 
 impl Streams {
-    pub(super) fn create(&mut self, handle: u64, non_blocking: bool) {
+    /// The stream belongs to `context`, whichever context is current when it is used.
+    pub(crate) fn create(&mut self, handle: u64, non_blocking: bool, context: u32) {
         self.destroy(handle);
-        self.created.insert(handle, if non_blocking { StreamKind::NonBlocking } else { StreamKind::Blocking });
+        let kind = if non_blocking { StreamKind::NonBlocking } else { StreamKind::Blocking };
+        self.idle.insert(handle, Idle { kind, context, number: None });
     }
 
-    pub(super) fn destroy(&mut self, handle: u64) {
+    pub(crate) fn destroy(&mut self, handle: u64) {
         self.latest = None;
-        self.created.remove(&handle);
+        self.idle.remove(&handle);
         if let Some(stream) = self.live.remove(&(handle, 0, 0)) {
             self.spare_lanes.push(stream.lane);
         }
     }
 
+    /// An open capture knows its streams by their lanes, so none is reclaimed while `is_capturing`.
     #[inline]
-    pub(super) fn resolve(&mut self, handle: u64, context: u32, thread: u32) -> StreamId {
+    pub(crate) fn resolve(&mut self, handle: u64, context: u32, thread: u32, is_capturing: bool) -> StreamId {
         let key = match handle {
             0 => return StreamId::default(),
             LEGACY_STREAM => (handle, context, 0),
@@ -127,23 +150,55 @@ impl Streams {
         };
         match self.latest {
             Some((latest, stream)) if latest == key => stream,
-            _ => self.switch_to(key, context),
+            _ => self.switch_to(key, context, is_capturing),
         }
     }
 
     #[inline(never)]
-    fn switch_to(&mut self, key: Key, context: u32) -> StreamId {
-        let stream = self.live.get(&key).copied().unwrap_or_else(|| self.open(key, context));
+    fn switch_to(&mut self, key: Key, context: u32, is_capturing: bool) -> StreamId {
+        let stream = self.live.get(&key).copied().unwrap_or_else(|| {
+            if !is_capturing && self.live.len() >= (2 * self.busy_lanes).clamp(FEWEST_LANES_TO_RECLAIM, MOST_LANES) {
+                self.reclaim_lanes();
+            }
+            self.open(key, context)
+        });
         self.latest = Some((key, stream));
         stream
     }
 
+    /// Frees the lanes of streams whose work has all finished. A thread's default stream is never destroyed, so a
+    /// thread for each request would otherwise make every clock as long as the number of requests.
+    #[cold]
+    fn reclaim_lanes(&mut self) {
+        let mut streams: Vec<_> = self.live.iter().map(|(&key, &stream)| (stream, key)).collect();
+        streams.retain(|(stream, _)| stream.kind != StreamKind::Legacy);
+        streams.sort_unstable();
+        let excess = if self.live.len() >= MOST_LANES { streams.len() / 2 } else { 0 };
+        for (age, (stream, key)) in streams.into_iter().enumerate() {
+            let Lane { clock, context, .. } = &mut self.lanes[stream.lane as usize];
+            if !self.host.covers(StreamPosition { stream, tick: *clock.tick_of(stream.lane) }) {
+                if age >= excess {
+                    continue;
+                }
+                self.host.join(clock);
+                self.overflowed = true;
+            }
+            if stream.kind != StreamKind::PerThread {
+                self.idle.insert(key.0, Idle { kind: stream.kind, context: *context, number: Some(stream.number) });
+            }
+            self.live.remove(&key);
+            self.spare_lanes.push(stream.lane);
+        }
+        self.busy_lanes = self.live.len();
+    }
+
     fn open(&mut self, key: Key, context: u32) -> StreamId {
-        let kind = match key.0 {
-            LEGACY_STREAM => StreamKind::Legacy,
-            PER_THREAD_STREAM => StreamKind::PerThread,
+        let unseen = |kind| Idle { kind, context, number: None };
+        let Idle { kind, context, number } = match key.0 {
+            LEGACY_STREAM => unseen(StreamKind::Legacy),
+            PER_THREAD_STREAM => unseen(StreamKind::PerThread),
             // Where the creation was not seen, assume the kind with more order.
-            handle => self.created.remove(&handle).unwrap_or(StreamKind::Blocking),
+            handle => self.idle.remove(&handle).unwrap_or(unseen(StreamKind::Blocking)),
         };
         let lane = self.spare_lanes.pop().unwrap_or_else(|| {
             self.lanes.push(Lane::default());
@@ -155,26 +210,27 @@ impl Streams {
         });
         let own = &mut self.lanes[lane as usize];
         (own.context, own.implicit) = (context, implicit);
+        own.clock.join(&self.context_waits);
         if kind == StreamKind::Legacy {
             self.implicit[implicit].legacy = Some(lane);
         }
-        self.numbered += 1;
-        let stream = StreamId { number: self.numbered, lane, kind };
+        self.numbered += u32::from(number.is_none());
+        let stream = StreamId { number: number.unwrap_or(self.numbered), lane, kind };
         self.live.insert(key, stream);
         stream
     }
 
     /// Puts one more piece of work on `stream`.
     #[inline]
-    pub(super) fn advance(&mut self, stream: StreamId) -> Moment {
-        let Some(lane) = self.lanes.get_mut(stream.lane as usize) else { return Moment::default() };
+    pub(crate) fn advance(&mut self, stream: StreamId) -> StreamPosition {
+        let Some(lane) = self.lanes.get_mut(stream.lane as usize) else { return StreamPosition::default() };
         let tick = lane.clock.tick_of(stream.lane);
         *tick += 1;
-        let moment = Moment { stream, tick: *tick };
+        let position = StreamPosition { stream, tick: *tick };
         if stream.kind != StreamKind::NonBlocking {
             self.order_implicitly(stream);
         }
-        moment
+        position
     }
 
     fn order_implicitly(&mut self, stream: StreamId) {
@@ -195,66 +251,104 @@ impl Streams {
     }
 
     /// Everything that the next work on `stream` comes after, host syncs aside.
-    pub(super) fn clock(&self, stream: StreamId) -> Clock {
+    pub(crate) fn clock(&self, stream: StreamId) -> Clock {
         self.lanes.get(stream.lane as usize).map(|lane| lane.clock.clone()).unwrap_or_default()
     }
 
-    pub(super) fn wait_for(&mut self, stream: StreamId, clock: &Clock) {
+    pub(crate) fn wait_for(&mut self, stream: StreamId, clock: &Clock) {
         if let Some(lane) = self.lanes.get_mut(stream.lane as usize) {
             lane.clock.join(clock);
         }
     }
 
-    pub(super) fn record_event(&mut self, stream: StreamId, event: u64) {
+    pub(crate) fn record_event(&mut self, stream: StreamId, event: u64) {
         self.advance(stream);
         self.events.insert(event, self.clock(stream));
     }
 
-    pub(super) fn wait_event(&mut self, stream: StreamId, event: u64) {
+    pub(crate) fn wait_event(&mut self, stream: StreamId, event: u64) {
+        if self.shared_events.contains(&event) {
+            self.wait_for_all(stream);
+        }
         if let (Some(lane), Some(clock)) = (self.lanes.get_mut(stream.lane as usize), self.events.get(&event)) {
             lane.clock.join(clock);
         }
         self.advance(stream);
     }
 
-    pub(super) fn forget_event(&mut self, event: u64) {
+    pub(crate) fn forget_event(&mut self, event: u64) {
         self.events.remove(&event);
+        self.shared_events.remove(&event);
+    }
+
+    /// Order can pass through the other process, so from now on the event stands for all the work so far.
+    pub(crate) fn share_event(&mut self, event: u64) {
+        self.shared_events.insert(event);
+    }
+
+    /// All the work so far on the streams of the contexts that `includes` accepts.
+    fn clock_of_contexts(&self, includes: impl Fn(u32) -> bool) -> Clock {
+        let mut all = Clock::default();
+        self.lanes.iter().filter(|lane| includes(lane.context)).for_each(|lane| all.join(&lane.clock));
+        all
     }
 
     /// For a wait whose other end is invisible: assume that it waited for everything.
-    pub(super) fn wait_for_all(&mut self, stream: StreamId) {
-        let mut all = Clock::default();
-        self.lanes.iter().for_each(|lane| all.join(&lane.clock));
-        self.wait_for(stream, &all);
+    pub(crate) fn wait_for_all(&mut self, stream: StreamId) {
+        self.wait_for(stream, &self.clock_of_contexts(|_| true));
     }
 
-    pub(super) fn sync_stream(&mut self, stream: StreamId) {
+    pub(crate) fn record_contexts(&mut self, event: u64, includes: impl Fn(u32) -> bool) {
+        self.events.insert(event, self.clock_of_contexts(includes));
+    }
+
+    pub(crate) fn make_contexts_wait(&mut self, event: u64, includes: impl Fn(u32) -> bool) {
+        let awaited = self.clock_of_event(event);
+        self.lanes.iter_mut().filter(|lane| includes(lane.context)).for_each(|lane| lane.clock.join(&awaited));
+        self.context_waits.join(&awaited);
+    }
+
+    fn clock_of_event(&self, event: u64) -> Clock {
+        if self.shared_events.contains(&event) {
+            return self.clock_of_contexts(|_| true);
+        }
+        self.events.get(&event).cloned().unwrap_or_default()
+    }
+
+    pub(crate) fn sync_stream(&mut self, stream: StreamId) {
         self.advance(stream);
         if let Some(lane) = self.lanes.get(stream.lane as usize) {
             self.host.join(&lane.clock);
         }
     }
 
-    pub(super) fn sync_event(&mut self, event: u64) {
-        if let Some(clock) = self.events.get(&event) {
-            self.host.join(clock);
+    /// The host has waited for the work on `stream` before the latest, but not for that.
+    pub(crate) fn sync_all_but_latest(&mut self, stream: StreamId) {
+        if let Some(lane) = self.lanes.get(stream.lane as usize) {
+            let mut earlier = lane.clock.clone();
+            let tick = earlier.tick_of(stream.lane);
+            *tick = tick.saturating_sub(1);
+            self.host.join(&earlier);
         }
     }
 
-    /// Context 0, which is unknown, stands for all of them.
-    pub(super) fn sync_context(&mut self, context: u32) {
-        for lane in self.lanes.iter().filter(|lane| context == 0 || lane.context == 0 || lane.context == context) {
+    pub(crate) fn sync_event(&mut self, event: u64) {
+        self.host.join(&self.clock_of_event(event));
+    }
+
+    pub(crate) fn sync_contexts(&mut self, includes: impl Fn(u32) -> bool) {
+        for lane in self.lanes.iter().filter(|lane| includes(lane.context)) {
             self.host.join(&lane.clock);
         }
     }
 
-    /// Whether the host has seen `moment` finish.
-    pub fn finished(&self, moment: Moment) -> bool {
-        self.host.covers(moment)
+    /// Whether the host has seen `position` finish.
+    pub fn finished(&self, position: StreamPosition) -> bool {
+        self.host.covers(position)
     }
 
-    /// Whether `moment` is sure to finish before the latest work on `stream` starts.
-    pub fn ordered(&self, moment: Moment, stream: StreamId) -> bool {
-        self.finished(moment) || self.lanes.get(stream.lane as usize).is_none_or(|lane| lane.clock.covers(moment))
+    /// Whether `position` is sure to finish before the latest work on `stream` starts.
+    pub fn ordered(&self, position: StreamPosition, stream: StreamId) -> bool {
+        self.finished(position) || self.lanes.get(stream.lane as usize).is_none_or(|lane| lane.clock.covers(position))
     }
 }

@@ -20,6 +20,8 @@ pub struct Tally {
     /// The nodes with work in all instantiated graphs, and those whose pointers are all trusted.
     pub nodes: u64,
     pub trusted_nodes: u64,
+    /// Those whose directions are all known as well.
+    pub(crate) known_nodes: u64,
     pub dropped_events: u64,
     pub missing_chunks: u64,
     /// The trace starts from a snapshot, because a size cap cut the rest away.
@@ -30,7 +32,7 @@ pub struct Tally {
     /// The commands of children that were started without the library.
     pub unwatched: BTreeSet<Vec<String>>,
     /// The sequence number of the last event before the latest loss.
-    pub(super) last_loss: Option<u64>,
+    pub(crate) last_loss: Option<u64>,
     /// If it makes another call, the exec failed and the process has not ended.
     thread_in_exec: Option<u32>,
 }
@@ -47,7 +49,7 @@ impl Tally {
     }
 
     #[inline(always)]
-    pub(super) fn count(&mut self, step: &Step) {
+    pub(crate) fn count(&mut self, step: &Step) {
         let Step { event, call, effect, .. } = step;
         if self.first_time == 0 || call.time < self.first_time {
             self.first_time = call.time;

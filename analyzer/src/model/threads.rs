@@ -67,7 +67,7 @@ impl Threads {
     }
 
     #[inline(always)]
-    pub(super) fn follow(&mut self, Step { event, call, effect, .. }: &Step) {
+    pub(crate) fn follow(&mut self, Step { event, call, effect, .. }: &Step) {
         if let Some(Kind::CallInProgress(entered)) = &event.kind {
             let thread = self.entry(call.thread);
             // The writer can notice a call just as it returns.

@@ -101,8 +101,8 @@ impl Replayed {
         summary.finish(only);
         let profile = summary.profile(only, &mut StackReader::lock(stacks));
         Self {
-            process: EndedProcess::of(&process),
             verdicts: judged.finish(&process, only),
+            process: EndedProcess::of(&process),
             profile,
             native_frames: survey.native_frames(only),
             survey,

@@ -141,6 +141,19 @@ impl Replay {
         judged.feed(index, process, chunk.borrow(), observer);
     }
 
+    /// The findings that have appeared, or become more severe, since the last call: for a caller that follows a trace
+    /// as it grows. [`finish`](Self::finish) still returns them all, with their final counts, less any that were withdrawn.
+    pub fn new_findings(&mut self) -> Vec<Finding> {
+        let mut findings = Vec::new();
+        for (index, (_, judged)) in self.processes.iter_mut().enumerate() {
+            for (info, rule) in judged.infos.iter().zip(&mut judged.rules) {
+                let found = rule.new_findings().into_iter();
+                findings.extend(found.map(|finding| Finding { rule: info.name, processes: vec![index], ..finding }));
+            }
+        }
+        findings
+    }
+
     pub fn finish(self) -> Outcome {
         let (processes, judged): (Vec<_>, Vec<_>) = self.processes.into_iter().unzip();
         let ended = EndedProcess::all(&processes);

@@ -24,6 +24,7 @@ pub struct Coverage {
     pub(super) limits: Vec<String>,
     graph_nodes: u64,
     trusted_node_share: Option<f64>,
+    known_node_share: Option<f64>,
     pub(super) capabilities: Vec<Capability>,
     children_without_library: BTreeSet<Vec<String>>,
 }
@@ -45,6 +46,7 @@ impl Coverage {
             losses: damage.iter().map(Damage::to_string).collect(),
             graph_nodes: nodes,
             trusted_node_share: (nodes > 0).then(|| trusted as f64 / nodes as f64),
+            known_node_share: (nodes > 0).then(|| sum(|process| process.tally.known_nodes) as f64 / nodes as f64),
             children_without_library: processes.iter().flat_map(|process| &process.tally.unwatched).cloned().collect(),
             ..Self::default()
         };
@@ -52,6 +54,7 @@ impl Coverage {
         coverage.complete = coverage.losses.is_empty();
         coverage.add_children();
         coverage.add_senses(processes);
+        coverage.limits.extend(processes.iter().flat_map(|process| &process.caps).cloned().collect::<BTreeSet<_>>());
         if trusted < nodes {
             coverage.limits.push(format!(
                 "the pointers of {trusted} of {} ({}%) are trusted; a doubtful pointer alone makes no finding",

@@ -22,6 +22,7 @@ pub struct ProcessEntry {
     replays: u64,
     launches: u64,
     events: u64,
+    steps: u64,
     #[serde(skip)]
     pub did_gpu_work: bool,
 }
@@ -43,6 +44,7 @@ impl ProcessEntry {
             replays: tally.replays,
             launches: tally.launches,
             events: tally.events,
+            steps: process.steps,
             did_gpu_work: did_gpu_work(process),
         }
     }

@@ -2,10 +2,10 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::churn::round_trips::{Calls, RoundTrips, Site, Store};
-use super::churn::{Price, SHARE};
-use super::origins::Origins;
-use super::{Rule, RuleInfo, Threshold};
+use super::churn::{Cost, SHARE};
+use super::{Check, RuleInfo, Threshold, rule};
 use crate::finding::{Finding, Severity};
+use crate::findings::{Claim, Sink};
 use crate::model::{Line, Process, Step, Topics};
 use crate::words;
 
@@ -19,8 +19,9 @@ buffers made for each step, mapping and unmapping, and memory with no pool at al
 
 A round is one release that is followed by an allocation. It counts when its call site has already had two rounds since
 the program last loaded code or began a capture, so autotuning and the emptying of caches before a capture do not. Churn
-that is over within the first quarter of the run's GPU work is start-up. Where each round holds a loop of its own, as an epoch does, a warning takes
-eight times as many rounds; where sizes grow and nothing is released, twice as many.
+that is over before the program's main loop, or within the first quarter of its steps, is start-up. Where a round spans more
+than twelve steps, as an epoch does, a warning takes eight times as many rounds; where sizes grow and nothing is released,
+twice as many.
 
 ## Bad
 
@@ -44,10 +45,10 @@ for batch in loader:
 - `cudaMallocAsync` is pooled, and counts only when the pool is trimmed.
 "#,
     thresholds: &[ROUNDS, SHARE],
-    topics: Topics::DRIVER_MEMORY.and(Topics::BLOCK_ALLOCS).and(Topics::RARE),
+    topics: Topics::DRIVER_MEMORY.and(Topics::RARE),
     start: |thresholds| {
         let (least_rounds, least_percent) = (thresholds.get(&ROUNDS), thresholds.get(&SHARE));
-        Box::new(AllocatorChurn { trips: RoundTrips::default(), least_rounds, least_percent })
+        rule(AllocatorChurn { trips: RoundTrips::default(), least_rounds, least_percent })
     },
 };
 
@@ -56,6 +57,9 @@ const ROUNDS: Threshold = Threshold {
     default: 12.0,
     meaning: "how often one call site must give memory back in steady state",
 };
+
+/// A round of more steps than this is an epoch.
+const EPOCH_STEPS: f64 = 12.0;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Cause {
@@ -73,12 +77,12 @@ struct AllocatorChurn {
     least_percent: f64,
 }
 
-impl Rule for AllocatorChurn {
-    fn observe(&mut self, process: &Process, step: &Step) {
+impl Check for AllocatorChurn {
+    fn on_step(&mut self, process: &Process, step: &Step, _: &mut Sink) {
         self.trips.observe(process, step);
     }
 
-    fn finish(self: Box<Self>, process: &Process) -> Vec<Finding> {
+    fn at_end(&mut self, process: &Process, out: &mut Sink) {
         let releasing = self.trips.sites.iter().map(|(&(store, _), site)| (store, site));
         let mut by_cause = BTreeMap::<Cause, Vec<&Site>>::new();
         for (store, site) in releasing.chain(self.trips.growing.values().map(|site| (Store::Device, site))) {
@@ -89,7 +93,9 @@ impl Rule for AllocatorChurn {
         let mut judged: Vec<_> =
             by_cause.iter().filter_map(|(&cause, sites)| self.judge(process, cause, sites)).collect();
         judged.sort_by_key(|&(nanoseconds, _)| Reverse(nanoseconds));
-        judged.into_iter().map(|(_, finding)| finding).collect()
+        for (position, (_, finding)) in judged.into_iter().enumerate() {
+            out.report(process, Claim::new(finding.severity, position).counting(finding.count), |_| finding);
+        }
     }
 }
 
@@ -99,49 +105,51 @@ impl AllocatorChurn {
         // A cache overflows at whichever allocation comes next, so those rounds are spread over many sites.
         let is_spread = matches!(cause, Cause::Growing | Cause::Retried);
         let rounds = if is_spread { sites.iter().map(|site| site.rounds).sum() } else { busiest.rounds };
-        let only_grows = sites.iter().all(|site| site.releases.price.calls == 0);
+        let only_grows = sites.iter().all(|site| site.releases.cost.calls == 0);
         if (rounds as f64) < self.least_rounds * if only_grows { 2.0 } else { 1.0 } {
             return None;
         }
         let releases = by_line(process, sites.iter().map(|site| &site.releases));
-        let takers = by_line(process, sites.iter().flat_map(|site| site.takers.values()));
-        let (mut price, taken) = (total(&releases), total(&takers));
-        price.add(&taken);
-        let mut severity = price.severity(process, rounds, self.least_percent)?;
-        if 2 * busiest.loops > busiest.rounds && (rounds as f64) < 8.0 * self.least_rounds {
+        let allocation_sites = by_line(process, sites.iter().flat_map(|site| site.allocation_sites.values()));
+        let (mut cost, taken) = (total(&releases), total(&allocation_sites));
+        cost.add(&taken);
+        let mut severity = cost.severity(process, self.least_percent)?;
+        let is_once_an_epoch = cost.steps(process) > EPOCH_STEPS * rounds as f64;
+        if is_once_an_epoch && (rounds as f64) < 8.0 * self.least_rounds {
             severity = Severity::Note;
         }
         let (what, help) = wording(cause);
         let message = format!("{what}: {} in all", words::bytes(taken.bytes));
         let mut finding = Finding { count: rounds, ..Finding::new(severity, message, help) };
-        finding = finding.note(format!(
-            "{} took {}",
-            words::counted(price.calls, "driver call"),
-            price.describe_time(process)
-        ));
+        finding =
+            finding.note(format!("{} took {}", words::counted(cost.calls, "driver call"), cost.describe_time(process)));
         let releases = releases.iter().take(2).map(|calls| (calls, "given back"));
-        let takers = takers.iter().take(3).map(|calls| (calls, "allocated"));
-        let shown: Vec<_> =
-            if cause == Cause::Emptied { releases.chain(takers).collect() } else { takers.chain(releases).collect() };
-        for (Calls { first, price }, verb) in shown {
-            let (calls, time) = (words::counted(price.calls, "call"), words::duration(price.nanoseconds));
-            let bytes = if price.bytes == 0 { "memory".into() } else { words::bytes(price.bytes) };
+        let allocation_sites = allocation_sites.iter().take(3).map(|calls| (calls, "allocated"));
+        let shown: Vec<_> = if cause == Cause::Emptied {
+            releases.chain(allocation_sites).collect()
+        } else {
+            allocation_sites.chain(releases).collect()
+        };
+        for (Calls { first, cost }, verb) in shown {
+            let (calls, time) = (words::counted(cost.calls, "call"), words::duration(cost.nanoseconds));
+            let bytes = if cost.bytes == 0 { "memory".into() } else { words::bytes(cost.bytes) };
             finding = finding.at(process, first, format!("{bytes} {verb} here: {calls}, {time}"));
         }
-        Some((price.nanoseconds, finding))
+        Some((cost.nanoseconds, finding))
     }
 }
 
 fn serves_a_tuner(process: &Process, site: &Site) -> bool {
-    let call = site.takers.values().map(|calls| calls.first).min_by_key(|call| call.sequence);
-    let origins = Origins::of(process, &call.filter(|_| site.releases.price.calls == 0).unwrap_or(site.releases.first));
+    let first_allocation = site.allocation_sites.values().map(|calls| calls.first).min_by_key(|call| call.sequence);
+    let call = if site.releases.cost.calls == 0 { first_allocation.unwrap_or_default() } else { site.releases.first };
+    let origins = process.definitions.origins(&call);
     origins.is_autotuner() || origins.is_compiler()
 }
 
 fn cause(process: &Process, store: Store, site: &Site) -> Cause {
     let mostly = |rounds: u64| 2 * rounds > site.rounds;
     match store {
-        _ if Origins::of(process, &site.releases.first).empties_a_cache() => Cause::Emptied,
+        _ if process.definitions.origins(&site.releases.first).empties_a_cache() => Cause::Emptied,
         Store::Pinned => Cause::Pinned,
         _ if site.cached && !mostly(site.retries) => Cause::Emptied,
         Store::Device if mostly(site.records) => Cause::Growing,
@@ -186,22 +194,22 @@ fn wording(cause: Cause) -> (&'static str, &'static str) {
 
 /// Merges the stacks that end in the same line of the user's, the costliest first.
 fn by_line<'a>(process: &Process, all: impl Iterator<Item = &'a Calls>) -> Vec<Calls> {
-    let mut all: Vec<_> = all.filter(|calls| calls.price.calls > 0).collect();
-    all.sort_by_key(|calls| (Reverse(calls.price.nanoseconds), calls.first.sequence));
+    let mut all: Vec<_> = all.filter(|calls| calls.cost.calls > 0).collect();
+    all.sort_by_key(|calls| (Reverse(calls.cost.nanoseconds), calls.first.sequence));
     let mut lines = Vec::<(Option<Line>, Calls)>::new();
     for calls in all {
         let line = process.definitions.user_line(calls.first.stack);
         match lines.iter_mut().find(|(known, _)| *known == line) {
-            Some((_, merged)) => merged.price.add(&calls.price),
+            Some((_, merged)) => merged.cost.add(&calls.cost),
             None => lines.push((line, *calls)),
         }
     }
-    lines.sort_by_key(|(_, calls)| Reverse(calls.price.nanoseconds));
+    lines.sort_by_key(|(_, calls)| Reverse(calls.cost.nanoseconds));
     lines.into_iter().map(|(_, calls)| calls).collect()
 }
 
-fn total(lines: &[Calls]) -> Price {
-    let mut total = Price::default();
-    lines.iter().for_each(|calls| total.add(&calls.price));
+fn total(lines: &[Calls]) -> Cost {
+    let mut total = Cost::default();
+    lines.iter().for_each(|calls| total.add(&calls.cost));
     total
 }

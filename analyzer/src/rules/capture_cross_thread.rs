@@ -1,9 +1,9 @@
-use super::RuleInfo;
 use super::broken_capture::{BrokenBy, Culprit, advice, with_context};
-use super::origins::Origins;
+use super::{RuleInfo, rule};
 use crate::finding::{Finding, Severity};
+use crate::knowledge::roles;
 use crate::model::captures::{Breakage, Refusal, Target, codes};
-use crate::model::{Process, Topics};
+use crate::model::{Call, Process, Topics};
 
 pub const INFO: RuleInfo = RuleInfo {
     name: "capture-cross-thread",
@@ -36,7 +36,7 @@ No mode allows a wait for the whole device, or for the capturing stream and its 
 "#,
     thresholds: &[],
     topics: Topics::NONE,
-    start: |_| Box::new(BrokenBy(Culprit::OtherThread, describe)),
+    start: |_| rule(BrokenBy(Culprit::OtherThread, describe)),
 };
 
 fn describe(process: &Process, breakage: &Breakage) -> Finding {
@@ -47,17 +47,19 @@ fn describe(process: &Process, breakage: &Breakage) -> Finding {
         }
         name => format!("thread {} \"{name}\"", cause.call.thread),
     };
-    let message = format!("a capture was broken from another thread, by {}", advice(process, cause).deed);
+    let message =
+        format!("a capture was broken from another thread, by {}", advice(process, cause, &breakage.began).deed);
     let label = format!("{thread} calls {} during the capture", process.definitions.api(&cause.call));
-    let finding = Finding::new(Severity::Error, message, help(process, cause)).at(process, &cause.call, label);
+    let finding =
+        Finding::new(Severity::Error, message, help(process, cause, &breakage.began)).at(process, &cause.call, label);
     with_context(finding, process, breakage)
 }
 
-fn help(process: &Process, cause: &Refusal) -> String {
+fn help(process: &Process, cause: &Refusal, began: &Call) -> String {
     let api = process.definitions.api(&cause.call);
     let takes_part = cause.recent.work.is_some_and(|work| work.thread == cause.call.thread);
     if cause.result != codes::UNSUPPORTED || takes_part {
-        return advice(process, cause).help;
+        return advice(process, cause, began).help;
     }
     if api == "cuCtxSynchronize" {
         return "no capture mode allows this: have that thread wait for its own stream instead of the device, or hold \
@@ -69,10 +71,10 @@ fn help(process: &Process, cause: &Refusal) -> String {
             .into();
     }
     let name = process.definitions.thread_name(cause.call.thread);
-    let alternative = if Origins::of(process, &cause.call).has_file(&["_utils/pin_memory.py"]) {
+    let alternative = if process.definitions.origins(&cause.call).pins_for_a_data_loader() {
         "capture before iterating over a DataLoader with pin_memory=True"
-    } else if name.contains("nccl") {
-        "let pending collectives finish, so that NCCL's watchdog has nothing to poll"
+    } else if let Some(advice) = roles::advice_for_thread(name) {
+        advice
     } else if api.ends_with("Query") {
         "pause the polling until the capture has ended"
     } else {

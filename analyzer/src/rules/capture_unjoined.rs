@@ -1,9 +1,10 @@
 use graphwatch_protos::trace::event::Kind;
 
-use super::{Findings, Rule, RuleInfo};
+use super::{Check, RuleInfo, rule};
 use crate::finding::{Finding, Severity};
+use crate::findings::{Claim, Sink};
 use crate::model::captures::{Branch, codes};
-use crate::model::{Capture, Line, Process, Step, Topics};
+use crate::model::{Capture, Process, Step, Topics};
 
 pub const INFO: RuleInfo = RuleInfo {
     name: "capture-unjoined",
@@ -38,29 +39,22 @@ with torch.cuda.graph(graph):
 "#,
     thresholds: &[],
     topics: Topics::FAILURES,
-    start: |_| Box::<Unjoined>::default(),
+    start: |_| rule(Unjoined),
 };
 
-#[derive(Default)]
-struct Unjoined {
-    findings: Findings<Option<Line>>,
-}
+struct Unjoined;
 
-impl Rule for Unjoined {
-    fn observe(&mut self, process: &Process, step: &Step) {
+impl Check for Unjoined {
+    fn on_step(&mut self, process: &Process, step: &Step, out: &mut Sink) {
         if step.event.result == codes::UNJOINED
             && matches!(step.event.kind, Some(Kind::CaptureEnd(_)))
             && let Some(capture) = process.captures.ended_by(step.stream).filter(|capture| !capture.is_broken())
         {
             let loose: Vec<_> = capture.branches.unjoined().collect();
             let blamed = loose.first().and_then(|branch| branch.last_work).unwrap_or(step.call);
-            self.findings
-                .report(process.definitions.user_line(blamed.stack), || describe(process, step, capture, &loose));
+            let claim = Claim::new(Severity::Error, process.definitions.user_line(blamed.stack));
+            out.report(process, claim, |_| describe(process, step, capture, &loose));
         }
-    }
-
-    fn finish(self: Box<Self>, _: &Process) -> Vec<Finding> {
-        self.findings.into_vec()
     }
 }
 

@@ -1,5 +1,5 @@
-use super::RuleInfo;
 use super::broken_capture::{BrokenBy, Culprit, advice, with_context};
+use super::{RuleInfo, rule};
 use crate::finding::{Finding, Severity};
 use crate::model::captures::Breakage;
 use crate::model::{Process, Topics};
@@ -35,13 +35,13 @@ with torch.cuda.graph(graph):
 "#,
     thresholds: &[],
     topics: Topics::NONE,
-    start: |_| Box::new(BrokenBy(Culprit::CapturingThread, describe)),
+    start: |_| rule(BrokenBy(Culprit::CapturingThread, describe)),
 };
 
 fn describe(process: &Process, breakage: &Breakage) -> Finding {
     let finding = match &breakage.cause {
         Some(cause) => {
-            let advice = advice(process, cause);
+            let advice = advice(process, cause, &breakage.began);
             let api = process.definitions.api(&cause.call);
             Finding::new(Severity::Error, format!("a capture was broken by {}", advice.deed), advice.help).at(
                 process,

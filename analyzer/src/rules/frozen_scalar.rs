@@ -2,9 +2,10 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use super::{Findings, Rule, RuleInfo};
+use super::{Check, RuleInfo, rule};
 use crate::finding::{Finding, Severity};
-use crate::model::kernels::Invocation;
+use crate::findings::{Claim, Sink};
+use crate::knowledge::kernels::Invocation;
 use crate::model::{Call, Effect, Graph, Line, Process, Step, Topics, Work};
 
 pub const INFO: RuleInfo = RuleInfo {
@@ -13,7 +14,7 @@ pub const INFO: RuleInfo = RuleInfo {
     page: PAGE,
     thresholds: &[],
     topics: Topics::WORK.and(Topics::REPLAYS).and(Topics::RARE),
-    start: |_| Box::new(FrozenScalar::default()),
+    start: |_| rule(FrozenScalar::default()),
 };
 
 const PAGE: &str = r"A number that is passed to a kernel by value is copied into the graph at capture. A learning rate, a step count or a seed that
@@ -58,11 +59,10 @@ struct FrozenScalar {
     histories: FxHashMap<Site, History>,
     /// Hints for graphs that have yet to be replayed twice, and not updated.
     pending: Vec<(crate::model::GraphId, Site, Finding)>,
-    findings: Findings<Site>,
 }
 
-impl Rule for FrozenScalar {
-    fn observe(&mut self, process: &Process, step: &Step) {
+impl Check for FrozenScalar {
+    fn on_step(&mut self, process: &Process, step: &Step, out: &mut Sink) {
         match &step.effect {
             Effect::Ran(work, _) => self.follow(process, work),
             Effect::Instantiated(id) => {
@@ -72,17 +72,13 @@ impl Rule for FrozenScalar {
                 let Some(graph) = process.graphs.get(*id).filter(|graph| graph.replays > 0) else { return };
                 for (_, site, finding) in self.pending.extract_if(.., |(owner, ..)| owner == id) {
                     if graph.revision == 1 {
-                        self.findings.report(site, || finding);
+                        out.report(process, Claim::new(finding.severity, site), |_| finding);
                     }
                 }
             }
             Effect::GraphDestroyed(id) => self.pending.retain(|(owner, ..)| owner != id),
             _ => {}
         }
-    }
-
-    fn finish(self: Box<Self>, _: &Process) -> Vec<Finding> {
-        self.findings.into_vec()
     }
 }
 
@@ -105,6 +101,7 @@ impl FrozenScalar {
             }
             None => {
                 if self.histories.len() == MOST_SITES {
+                    process.note_cap("frozen-scalar met too many call sites, and forgot the earlier ones");
                     self.histories.clear();
                 }
                 self.histories.insert(site, History { values: vec![value], repeats: false, last, before_last: None });

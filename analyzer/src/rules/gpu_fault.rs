@@ -5,11 +5,15 @@ use std::rc::Rc;
 use graphwatch_protos::trace::event::Kind;
 use rustc_hash::FxHashMap;
 
-use super::{Rule, RuleInfo};
+use super::{Check, RuleInfo, rule};
+use crate::dataflow::{DeadUse, End};
 use crate::finding::{Finding, Severity};
-use crate::model::graphs::Port;
+use crate::findings::{Claim, Sink};
+use crate::knowledge::frames::is_plumbing;
+use crate::model::graphs::GraphOperand;
 use crate::model::{
-    Action, Buffer, Call, Effect, Graph, GraphId, Moment, PlaceId, Process, Source, Step, Topics, Touch, Work,
+    Action, Buffer, Call, EagerAccess, Effect, Graph, GraphId, MemoryId, Process, Source, Step, StreamPosition, Topics,
+    Work,
 };
 use crate::words;
 
@@ -44,19 +48,19 @@ graph.replay()
 "#,
     thresholds: &[],
     topics: Topics::WORK.and(Topics::REPLAYS).and(Topics::DRIVER_MEMORY).and(Topics::RARE).and(Topics::FAILURES),
-    start: |_| Box::<GpuFault>::default(),
+    start: |_| rule(GpuFault::default()),
 };
 
 const MOST_LAUNCHES: usize = 16;
 const MOST_FREES: usize = 32;
 const MOST_INPUTS: usize = 6;
-const MOST_FAULTS: usize = 8;
 const CORE_DUMP: &str = "to find the kernel and its line, run again with CUDA_ENABLE_COREDUMP_ON_EXCEPTION=1 and open \
                          the dump in cuda-gdb";
 
 fn sticky_error(result: u32) -> Option<&'static str> {
     Some(match result {
         214 => "an uncorrectable ECC error",
+        226 => "an error that the hardware contained, such as a bad access over NVLink",
         700 => "an illegal address",
         702 => "a kernel that timed out",
         710 => "a failed device-side assertion",
@@ -66,20 +70,23 @@ fn sticky_error(result: u32) -> Option<&'static str> {
         717 => "an invalid address space",
         718 => "an invalid program counter",
         719 => "a failed launch",
+        721 => "a kernel that left tensor memory allocated",
+        810 => "its MPS client being terminated",
+        911 => "a failure of an external device",
         _ => return None,
     })
 }
 
 struct Launch {
     call: Call,
-    moment: Moment,
+    moment: StreamPosition,
     action: Action,
 }
 
 /// How regularly something outside a graph writes one of its inputs.
 #[derive(Default)]
-struct Habit {
-    refreshes: u64,
+struct Refreshes {
+    count: u64,
     /// The replay, counted from 1, that the last refresh came before.
     last: u64,
 }
@@ -92,20 +99,19 @@ struct GpuFault {
     freed_span: Option<(u64, u64)>,
     /// The earliest unfinished launch that was given a freed address.
     dangling: Option<(Launch, Rc<Buffer>)>,
-    habits: FxHashMap<GraphId, FxHashMap<PlaceId, Habit>>,
+    refreshed: FxHashMap<GraphId, FxHashMap<MemoryId, Refreshes>>,
     /// The context has faulted, and all its errors are echoes.
     faulted: bool,
-    findings: Vec<Finding>,
 }
 
-impl Rule for GpuFault {
-    fn observe(&mut self, process: &Process, step: &Step) {
+impl Check for GpuFault {
+    fn on_step(&mut self, process: &Process, step: &Step, out: &mut Sink) {
         match &step.effect {
             Effect::Ran(work, moment) => self.follow_launch(process, work, *moment),
             Effect::Replayed(id, _) => {
                 process.graphs.get(*id).into_iter().for_each(|it| self.follow_replay(process, it))
             }
-            Effect::GraphDestroyed(id) => drop(self.habits.remove(id)),
+            Effect::GraphDestroyed(id) => drop(self.refreshed.remove(id)),
             Effect::Freed(buffer) if matches!(buffer.source, Source::Driver(_)) => {
                 self.freed.truncate(MOST_FREES - 1);
                 self.freed.push_front(buffer.clone());
@@ -113,9 +119,10 @@ impl Rule for GpuFault {
                 self.freed_span = Some((low.min(buffer.address), high.max(buffer.end())));
             }
             _ => match sticky_error(step.event.result) {
-                Some(error) if !self.faulted && self.findings.len() < MOST_FAULTS => {
+                Some(error) if !self.faulted => {
                     self.faulted = true;
-                    self.findings.push(self.describe(process, step, error));
+                    let cause = (step.event.result, process.definitions.user_line(step.call.stack));
+                    out.report(process, Claim::new(Severity::Error, cause), |_| self.describe(process, step, error));
                 }
                 None if step.event.result == 0 && matches!(step.event.kind, Some(Kind::ContextDestroy(_))) => {
                     self.faulted = false;
@@ -124,14 +131,10 @@ impl Rule for GpuFault {
             },
         }
     }
-
-    fn finish(self: Box<Self>, _: &Process) -> Vec<Finding> {
-        self.findings
-    }
 }
 
 impl GpuFault {
-    fn follow_launch(&mut self, process: &Process, work: &Work, moment: Moment) {
+    fn follow_launch(&mut self, process: &Process, work: &Work, moment: StreamPosition) {
         let Some(invocation) = work.action.invocation() else { return };
         let launch = || Launch { call: work.call, moment, action: work.action.clone() };
         if self.launches.len() == MOST_LAUNCHES {
@@ -152,12 +155,12 @@ impl GpuFault {
     }
 
     fn follow_replay(&mut self, process: &Process, graph: &Graph) {
-        for port in graph.changed_ports.iter().filter_map(|&index| graph.footprint.ports.get(index)) {
+        for operand in graph.changed() {
             if graph.replays > 0
-                && process.places.get(port.place).is_some_and(|it| it.written_since(graph.last_sequence()))
+                && process.memories().get(operand.memory()).is_some_and(|it| it.written_since(graph.last_sequence()))
             {
-                let habit = self.habits.entry(graph.id).or_default().entry(port.place).or_default();
-                (habit.refreshes, habit.last) = (habit.refreshes + 1, graph.replays + 1);
+                let refreshes = self.refreshed.entry(graph.id).or_default().entry(operand.memory()).or_default();
+                (refreshes.count, refreshes.last) = (refreshes.count + 1, graph.replays + 1);
             }
         }
     }
@@ -214,28 +217,29 @@ impl GpuFault {
         let Some(replay) = graph.last_replay else { return finding };
         finding =
             finding.at(process, &replay.call, format!("replay {} was not yet known to have finished", graph.replays));
-        let ports = || graph.footprint.ports.iter().filter(|port| port.trusted_uses().next().is_some());
-        let freed = |port: &Port| {
-            let released = process.places.get(port.place).and_then(|place| place.released);
-            released.or(port.buffer.freed().filter(|_| !port.buffer.is_pooled()))
+        let operands = || graph.operands().iter().filter(|operand| operand.trusted_uses().next().is_some());
+        let freed_before = |dead: DeadUse| match dead.end {
+            End::Freed { free, .. } if free.sequence < replay.call.sequence => Some((dead.buffer.address, free)),
+            _ => None,
         };
-        if let Some(port) = ports().find(|port| freed(port).is_some_and(|free| free.sequence < replay.call.sequence)) {
-            finding = blame_free(finding, process, port.buffer.address, freed(port));
+        if let Some((address, free)) = process.dead_uses(graph).into_iter().find_map(freed_before) {
+            finding = blame_free(finding, process, address, Some(free));
         }
-        let last_write = |port: &Port| process.places.get(port.place).and_then(|place| place.last_write);
-        let mut inputs: Vec<(&Port, Option<Touch>, bool)> = ports()
-            .filter(|port| port.reads && !port.buffer.is_internal())
-            .map(|port| (port, last_write(port), self.was_skipped(process, graph, port)))
+        let last_write =
+            |operand: &GraphOperand| process.memories().get(operand.memory()).and_then(|memory| memory.last_write);
+        let mut inputs: Vec<(&GraphOperand, Option<EagerAccess>, bool)> = operands()
+            .filter(|operand| operand.reads && !operand.buffer.is_internal())
+            .map(|operand| (operand, last_write(operand), self.was_skipped(process, graph, operand)))
             .collect();
         inputs.sort_by_key(|&(_, write, skipped)| Reverse((skipped, write.map(|write| write.call.sequence))));
-        for &(port, write, skipped) in inputs.iter().take(MOST_INPUTS) {
-            let input = format!("input {:#x} ({})", port.buffer.address, port.buffer.describe());
+        for &(operand, write, skipped) in inputs.iter().take(MOST_INPUTS) {
+            let input = format!("input {:#x} ({})", operand.buffer.address, operand.buffer.describe());
             let Some(write) = write else {
                 finding = finding.note(format!("{input}: never written outside graphs"));
                 continue;
             };
-            let is_recent =
-                self.habit(graph, port).is_some_and(|habit| habit.last == graph.replays) || graph.replays == 1;
+            let is_recent = self.refreshes(graph, operand).is_some_and(|refreshes| refreshes.last == graph.replays)
+                || graph.replays == 1;
             let state = match (skipped, is_recent) {
                 (true, _) => "NOT refreshed before this replay, as it usually is",
                 (_, true) => "written before this replay",
@@ -245,7 +249,7 @@ impl GpuFault {
             if skipped || is_recent {
                 let label =
                     if skipped { "usually refreshes an input, but did not this time" } else { "wrote an input" };
-                finding = finding.at(process, &write.call, label).address(port.buffer.address);
+                finding = finding.at(process, &write.call, label).address(operand.buffer.address);
             }
             if skipped {
                 finding.help = format!("refresh every input before each replay, padding included; {CORE_DUMP}");
@@ -257,14 +261,14 @@ impl GpuFault {
         }
     }
 
-    fn habit(&self, graph: &Graph, port: &Port) -> Option<&Habit> {
-        self.habits.get(&graph.id)?.get(&port.place)
+    fn refreshes(&self, graph: &Graph, operand: &GraphOperand) -> Option<&Refreshes> {
+        self.refreshed.get(&graph.id)?.get(&operand.memory())
     }
 
     /// Whether most replays had this input refreshed, and the last did not.
-    fn was_skipped(&self, process: &Process, graph: &Graph, port: &Port) -> bool {
-        let is_usual = |habit: &Habit| 4 * habit.refreshes >= 3 * graph.replays.saturating_sub(2);
-        self.habit(graph, port).is_some_and(|habit| habit.last < graph.replays && is_usual(habit))
+    fn was_skipped(&self, process: &Process, graph: &Graph, operand: &GraphOperand) -> bool {
+        let is_usual = |refreshes: &Refreshes| 4 * refreshes.count >= 3 * graph.replays.saturating_sub(2);
+        self.refreshes(graph, operand).is_some_and(|refreshes| refreshes.last < graph.replays && is_usual(refreshes))
             && process.tally.intact_since(&graph.instantiated)
     }
 }
@@ -278,7 +282,7 @@ fn blame_free(mut finding: Finding, process: &Process, address: u64, free: Optio
 /// "at serve.py:12", or for native code, which is symbolized later, "by cuMemcpyHtoDAsync".
 fn place_of(process: &Process, call: &Call) -> String {
     let frames = process.definitions.frames(call);
-    match frames.iter().find(|frame| frame.native.is_none() && !crate::model::is_plumbing(&frame.file)) {
+    match frames.iter().find(|frame| frame.native.is_none() && !is_plumbing(&frame.file)) {
         Some(frame) => format!("at {}:{}", frame.file.rsplit('/').next().unwrap_or_default(), frame.line),
         None => format!("by {}", process.definitions.api(call)),
     }

@@ -1,12 +1,14 @@
 use std::cmp::Reverse;
 
 use graphwatch_protos::trace::{event::Kind, host_sync::Scope};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::churn::{MOST_SITES, Price, SHARE};
-use super::origins::Origins;
-use super::{Findings, Rule, RuleInfo, Threshold};
+use super::churn::{Cost, MOST_SITES, SHARE};
+use super::{Check, RuleInfo, Threshold, rule};
 use crate::finding::{Finding, Severity};
+use crate::findings::{Claim, Sink};
+use crate::knowledge::framework::FEWER_MANAGED_GRAPHS;
+use crate::knowledge::roles::Roles;
 use crate::model::{Call, Effect, Graph, GraphId, Line, Process, StackId, Step, Topics};
 use crate::words;
 
@@ -18,7 +20,8 @@ many replays. This rule reports a call site that keeps making graphs between rep
 input shape, by hand or through torch.compile, or a new one at every step because an argument changed.
 
 Capturing a set of sizes at start-up is normal, even when each is tried once: those captures stop, and the graphs go on
-being replayed. So is capturing again to call `cudaGraphExecUpdate`.
+being replayed. So is capturing again to call `cudaGraphExecUpdate`, and so are graphs of unrelated models, which share
+few of their buffers.
 
 ## Bad
 
@@ -37,14 +40,15 @@ if length not in graphs:
 
 ## Limits
 
-- The price is the capture with the framework's preparations for it, the instantiation and the destruction. The
+- The cost is the capture with the framework's preparations for it, the instantiation and the destruction. The
   program's own warm-up runs and the memory held are not in it.
+- A function with no weights, captured on new inputs each time, looks like unrelated models.
 - A run that ends while its cache of graphs is still filling looks like churn.
 "#,
     thresholds: &[REBUILDS, REPLAYS, SHARE],
     topics: Topics::REPLAYS.and(Topics::ORDERING).and(Topics::RARE),
     start: |thresholds| {
-        Box::new(GraphChurn {
+        rule(GraphChurn {
             least_rebuilds: thresholds.get(&REBUILDS),
             enough_replays: thresholds.get(&REPLAYS),
             least_percent: thresholds.get(&SHARE),
@@ -66,6 +70,7 @@ const REPLAYS: Threshold = Threshold {
 
 /// A site has stopped making graphs when its replays have gone on for this many of its usual gaps.
 const QUIET_GAPS: u64 = 6;
+const MOST_BUFFERS: usize = 1 << 16;
 
 /// A place that instantiates graphs.
 #[derive(Default)]
@@ -74,10 +79,12 @@ struct Site {
     instantiated: Call,
     replayed: Option<Call>,
     was_captured: bool,
-    price: Price,
+    cost: Cost,
     graphs: u64,
-    /// The graphs that were made after an earlier one had been replayed or destroyed.
+    /// The graphs of the same model that were made after an earlier one had been replayed or destroyed.
     rebuilds: u64,
+    /// What its graphs have read from outside their pools, by id.
+    buffers: FxHashSet<u64>,
     replays: u64,
     replays_since_last_graph: u64,
     destroyed: u64,
@@ -93,14 +100,14 @@ struct GraphChurn {
     /// its first wait since anything was replayed or instantiated.
     preparing: Option<(Line, Call)>,
     /// The capture of the last graph, which may be instantiated again.
-    priced: Option<Call>,
+    costed: Option<Call>,
     least_rebuilds: f64,
     enough_replays: f64,
     least_percent: f64,
 }
 
-impl Rule for GraphChurn {
-    fn observe(&mut self, process: &Process, step: &Step) {
+impl Check for GraphChurn {
+    fn on_step(&mut self, process: &Process, step: &Step, _: &mut Sink) {
         match step.effect {
             Effect::Replayed(id, _) => {
                 self.preparing = None;
@@ -116,7 +123,7 @@ impl Rule for GraphChurn {
             Effect::GraphDestroyed(id) => {
                 if let Some(site) = self.by_graph.remove(&id).map(|index| &mut self.sites[index]) {
                     site.destroyed += 1;
-                    site.price.nanoseconds = site.price.nanoseconds.saturating_add(step.event.duration);
+                    site.cost.nanoseconds = site.cost.nanoseconds.saturating_add(step.event.duration);
                 }
             }
             _ if matches!(step.event.kind, Some(Kind::HostSync(sync)) if sync.scope() == Scope::Context) => {
@@ -130,15 +137,16 @@ impl Rule for GraphChurn {
         }
     }
 
-    fn finish(mut self: Box<Self>, process: &Process) -> Vec<Finding> {
-        self.sites.sort_by_key(|site| Reverse(site.price.nanoseconds));
-        let mut findings = Findings::default();
+    fn at_end(&mut self, process: &Process, out: &mut Sink) {
+        self.sites.sort_by_key(|site| Reverse(site.cost.nanoseconds));
         for site in self.sites.iter().filter(|site| self.churns(process, site)) {
-            if let Some(finding) = self.describe(process, site) {
-                findings.report(process.definitions.user_line(site.instantiated.stack), || finding);
+            if let Some(severity) = site.cost.severity(process, self.least_percent) {
+                // Lost events may have been the replays that paid for the graphs.
+                let claim = Claim::new(severity, process.definitions.user_line(site.instantiated.stack));
+                let claim = claim.since(&site.instantiated).counting(site.graphs);
+                out.report(process, claim, |severity| describe(process, site, severity));
             }
         }
-        findings.into_vec()
     }
 }
 
@@ -156,63 +164,69 @@ impl GraphChurn {
         let line = process.definitions.user_line(graph.created.stack);
         let prepared = self.preparing.take().filter(|(at, wait)| Some(*at) == line && wait.time < graph.created.time);
         if let Some(ended) = graph.capture_ended
-            && self.priced.replace(graph.created) != Some(graph.created)
+            && self.costed.replace(graph.created) != Some(graph.created)
         {
             let start = prepared.map_or(graph.created, |(_, wait)| wait);
-            site.price.add(&Price::of(process, &start, ended.time.saturating_sub(start.time), 0));
+            site.cost.add(&Cost::of(process, &start, ended.time.saturating_sub(start.time), 0));
         }
-        site.price.add(&Price::of(process, &graph.instantiated, instantiation, 0));
+        site.cost.add(&Cost::of(process, &graph.instantiated, instantiation, 0));
         site.graphs += 1;
-        site.rebuilds +=
-            u64::from(site.replays_since_last_graph > 0 || site.destroyed > site.destroyed_before_last_graph);
+        let follows_a_use = site.replays_since_last_graph > 0 || site.destroyed > site.destroyed_before_last_graph;
+        let is_same_model = site.shares_buffers_with(graph);
+        site.rebuilds += u64::from(follows_a_use && is_same_model);
         (site.replays_since_last_graph, site.destroyed_before_last_graph) = (0, site.destroyed);
     }
 
     fn churns(&self, process: &Process, site: &Site) -> bool {
         let usual_gap = (site.replays - site.replays_since_last_graph).div_ceil(site.rebuilds.max(1));
         let has_settled = !site.discards() && site.replays_since_last_graph > QUIET_GAPS * usual_gap;
-        let origins = Origins::of(process, &site.instantiated);
+        let origins = process.definitions.origins(&site.instantiated);
         site.rebuilds as f64 >= self.least_rebuilds
             && (site.replays as f64) < self.enough_replays * site.graphs as f64
             && !has_settled
             && !origins.is_autotuner()
             && !origins.is_compiler()
     }
+}
 
-    fn describe(&self, process: &Process, site: &Site) -> Option<Finding> {
-        let severity = site.price.severity(process, site.rebuilds, self.least_percent)?;
-        // The lost events may have been the replays that paid for the graphs.
-        let severity = if process.tally.intact_since(&site.instantiated) { severity } else { Severity::Note };
-        let help = if process.definitions.in_graph_trees(&site.instantiated) {
-            "torch.compile records a graph for every new input shape, and again when a static input moves: pad inputs \
-             to a few sizes, or set torch._inductor.config.triton.cudagraph_skip_dynamic_graphs = True"
-        } else if site.discards() {
-            "make the graph once and keep it: pass what changes through a buffer that it reads, or change its nodes \
+fn describe(process: &Process, site: &Site, severity: Severity) -> Finding {
+    let help = if process.definitions.has_role(&site.instantiated, Roles::MANAGES_POOL) {
+        FEWER_MANAGED_GRAPHS
+    } else if site.discards() {
+        "make the graph once and keep it: pass what changes through a buffer that it reads, or change its nodes \
              with cudaGraphExecUpdate or cudaGraphExecKernelNodeSetParams. If a cache evicts them, pad inputs to fewer sizes"
-        } else {
-            "pad inputs to a few sizes and keep one graph for each, or run rare shapes eagerly"
-        };
-        let verb = if site.was_captured { "captured" } else { "instantiated" };
-        let (graphs, replays) = (words::counted(site.graphs, "graph"), words::counted(site.replays, "replay"));
-        let mut finding = Finding::new(severity, format!("{graphs} were {verb} for only {replays} in all"), help)
-            .note(format!("making them took {}", site.price.describe_time(process)));
-        finding.count = site.graphs;
-        let line = |call: &Call| process.definitions.user_line(call.stack);
-        if line(&site.created) != line(&site.instantiated) {
-            finding =
-                finding.at(process, &site.created, if site.was_captured { "captured here" } else { "built here" });
-            finding = finding.at(process, &site.instantiated, "instantiated here");
-        } else {
-            finding = finding.at(process, &site.instantiated, format!("{verb} here"));
-        }
-        Some(match &site.replayed {
-            Some(replay) => finding.at(process, replay, "replayed here"),
-            None => finding,
-        })
+    } else {
+        "pad inputs to a few sizes and keep one graph for each, or run rare shapes eagerly"
+    };
+    let verb = if site.was_captured { "captured" } else { "instantiated" };
+    let (graphs, replays) = (words::counted(site.graphs, "graph"), words::counted(site.replays, "replay"));
+    let mut finding = Finding::new(severity, format!("{graphs} were {verb} for only {replays} in all"), help)
+        .note(format!("making them took {}", site.cost.describe_time(process)));
+    let line = |call: &Call| process.definitions.user_line(call.stack);
+    if line(&site.created) != line(&site.instantiated) {
+        finding = finding.at(process, &site.created, if site.was_captured { "captured here" } else { "built here" });
+        finding = finding.at(process, &site.instantiated, "instantiated here");
+    } else {
+        finding = finding.at(process, &site.instantiated, format!("{verb} here"));
+    }
+    match &site.replayed {
+        Some(replay) => finding.at(process, replay, "replayed here"),
+        None => finding,
     }
 }
 
 impl Site {
+    /// Whether earlier graphs from here used at least half of what `graph` reads, as they do for one model's weights.
+    fn shares_buffers_with(&mut self, graph: &Graph) -> bool {
+        if self.buffers.len() > MOST_BUFFERS {
+            self.buffers.clear();
+        }
+        let read = graph.operands().iter().filter(|operand| operand.reads && operand.trusted_uses().next().is_some());
+        let own = read.map(|operand| &operand.buffer).filter(|buffer| !buffer.is_pooled() && !buffer.is_internal());
+        let (new, old): (Vec<_>, Vec<_>) = own.partition(|buffer| self.buffers.insert(buffer.id()));
+        old.len() >= new.len()
+    }
+
     /// Whether its graphs are thrown away as it goes, and not kept in a cache.
     fn discards(&self) -> bool {
         2 * self.destroyed_before_last_graph > self.graphs

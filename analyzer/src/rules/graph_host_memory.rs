@@ -1,19 +1,22 @@
-use graphwatch_protos::trace::process_end::Cause;
+use graphwatch_protos::trace::{HOST_MEMORY, host_memory_change::Change, process_end::Cause};
 
-use super::dangling::Dangling;
-use super::{Findings, Rule, RuleInfo};
+use super::{Check, RuleInfo, dangling, rule};
+use crate::dataflow::Flow;
 use crate::finding::{Finding, Severity};
+use crate::findings::{Claim, Sink};
+use crate::knowledge::Mode;
 use crate::model::graphs::Use;
-use crate::model::{Call, Effect, Graph, Line, Mode, Process, Step, Topics};
+use crate::model::{Call, Effect, Graph, Step, Topics};
+use crate::process::Process;
 use crate::words;
 
 pub const INFO: RuleInfo = RuleInfo {
     name: "graph-host-memory",
-    summary: "a graph's copy uses host memory that is pageable, or pinned and since freed",
+    summary: "a graph's copy uses host memory that has been freed or reused",
     page: PAGE,
     thresholds: &[],
-    topics: Topics::REPLAYS.and(Topics::RARE),
-    start: |_| Box::new(GraphHostMemory { freed: Dangling::new(true, HELP), pageable: Findings::default() }),
+    topics: Topics::FLOWS.and(Topics::REPLAYS),
+    start: |_| rule(GraphHostMemory),
 };
 
 const PAGE: &str = r"An eager copy from pageable memory takes the data when it is called. A captured one keeps only the host address, and
@@ -30,66 +33,78 @@ Good:
 
     self.staging = staging                     # pinned, and kept for as long as the graph is
 
+Pageable memory is reported when its stack frame has returned or its pages are unmapped; when it is rewritten during the
+capture; or when it changes after the function that captured it has returned, and is never refilled between replays.
+
 Limits:
 
-- The trace does not show `malloc` and `free`, so a pageable buffer gets a warning even when the program does keep it.
-- Writes by the host are not seen, so refilling a pinned buffer while a replay reads it is missed.
+- `free` is not recorded, so a freed pageable block is missed until its contents change, and a destination is missed.
+- A pageable source that held other data at capture, and is then filled just once, looks like one that was reused.
+- A trace with no `host-memory` in `coverage` shows no changes. There, any source whose function has returned is reported.
+- Refilling a pinned buffer while a replay reads it is missed.
 - A buffer dropped into a framework's pinned cache is seen only where an adapter runs; `coverage` lists them.
 ";
 
-const HELP: &str = "keep the pinned buffer alive for as long as the graph is, and write new values into it in place";
+struct GraphHostMemory;
 
-struct GraphHostMemory {
-    freed: Dangling,
-    pageable: Findings<Option<Line>>,
-}
+impl Check for GraphHostMemory {
+    fn on_flow(&mut self, process: &Process, flow: &Flow, out: &mut Sink) {
+        if let Flow::Dead { graph, replay, uses } = flow
+            && let Some(graph) = process.graphs.get(*graph)
+        {
+            dangling::report(process, graph, replay, uses.iter().filter(|each| each.buffer.is_host()), out);
+        }
+    }
 
-impl Rule for GraphHostMemory {
-    fn observe(&mut self, process: &Process, step: &Step) {
-        match step.effect {
-            Effect::Replayed(id, _) => {
-                let Some(graph) = process.graphs.get(id) else { return };
-                self.freed.check(process, graph, &step.call);
-                // Any lost event could be the allocation that pinned it.
-                if let Some(copy) = graph.footprint.pageable.first().filter(|_| process.tally.is_intact()) {
-                    let line = process.definitions.user_line(copy.work.call.stack);
-                    self.pageable.report(line, || describe(process, graph, &step.call, copy));
-                }
+    fn on_step(&mut self, process: &Process, step: &Step, out: &mut Sink) {
+        let Effect::Replayed(id, _) = step.effect else { return };
+        let Some(graph) = process.graphs.get(id) else { return };
+        graph.footprint.pageable.iter().for_each(|copy| check_pageable(process, graph, &step.call, copy, out));
+    }
+
+    /// The driver itself can crash on freed pinned memory. That launch never returns, so its graph is not known.
+    fn at_end(&mut self, process: &Process, out: &mut Sink) {
+        let mut stuck = process.threads.by_recency().into_iter().filter_map(|thread| thread.inside);
+        if process.tally.end == Some(Cause::Crash)
+            && let Some(launch) = stuck.find(|call| process.definitions.api(call) == "cuGraphLaunch")
+        {
+            for graph in process.graphs.in_order() {
+                let uses = process.dead_uses(graph);
+                dangling::report(process, graph, &launch, uses.iter().filter(|each| each.buffer.is_host()), out);
             }
-            Effect::GraphDestroyed(id) => self.freed.forget(id),
-            _ => {}
         }
-    }
-
-    fn finish(mut self: Box<Self>, process: &Process) -> Vec<Finding> {
-        // The driver itself can crash on freed pinned memory. That launch never returns, so its graph is not known.
-        let stuck = process.threads.by_recency().into_iter().filter_map(|thread| thread.inside);
-        let mut fatal = stuck.filter(|_| process.tally.end == Some(Cause::Crash));
-        if let Some(launch) = fatal.find(|call| process.definitions.api(call) == "cuGraphLaunch") {
-            let mut graphs: Vec<_> = process.graphs.iter().collect();
-            graphs.sort_by_key(|graph| graph.id);
-            graphs.into_iter().for_each(|graph| self.freed.check(process, graph, &launch));
-        }
-        [self.freed.finish(), self.pageable.into_vec()].concat()
     }
 }
 
-fn describe(process: &Process, graph: &Graph, replay: &Call, copy: &Use) -> Finding {
-    let (direction, effect) = match copy.operand.mode {
-        Mode::Write => ("to", "each replay writes to that address, whatever lives there by then"),
-        _ => ("from", "each replay reads whatever is at that address by then"),
+fn check_pageable(process: &Process, graph: &Graph, replay: &Call, copy: &Use, out: &mut Sink) {
+    let changes = || process.dataflow().host_changes(copy.operand.address, &copy.work.call);
+    let has = |change| changes().any(|each| each.change == change);
+    let has_returned = || process.definitions.has_returned(&copy.work.call, replay);
+    let is_watched = process.tally.capabilities.get(HOST_MEMORY).is_some_and(|capability| capability.active);
+    let line = process.definitions.user_line(copy.work.call.stack);
+    let (is_certain, what) = if has(Change::FrameReturned) {
+        (true, "it was on the stack of a function that has returned")
+    } else if has(Change::Freed) {
+        (true, "it has been freed")
+    } else if changes().any(|each| graph.capture_ended.is_some_and(|end| each.seen.sequence < end.sequence)) {
+        (true, "it was rewritten during the capture, and replays see only the last contents")
+    } else if changes().any(|each| each.is_between_replays) {
+        return out.excuse((line, false));
+    } else if changes().any(|each| !each.was_zero) && has_returned() {
+        (false, "its contents changed after the function that captured it had returned")
+    } else if !is_watched && copy.operand.mode == Mode::Read && has_returned() {
+        (false, "the function that captured it has returned")
+    } else {
+        return;
     };
-    let size = words::bytes(copy.operand.bytes);
-    let mut finding = Finding::new(
-        Severity::Warning,
-        format!("{} copies {size} {direction} pageable host memory: {effect}", graph.id),
-        "give each copy a pinned buffer of its own (`pin_memory()`, `cudaMallocHost`) that lives as long as the graph, \
-         or make the copy before the capture",
-    )
-    .at(process, &copy.work.call, "the copy was captured here")
-    .at(process, replay, "replayed here");
-    for other in graph.footprint.pageable.iter().filter(|other| other.work.call.stack != copy.work.call.stack) {
-        finding = finding.at(process, &other.work.call, "so was this one");
-    }
-    finding
+    // Any lost event could be the allocation that pinned it.
+    let claim = Claim::new(Severity::Warning, (line, is_certain)).since_the_start();
+    out.report(process, claim, |severity| {
+        let direction = if copy.operand.mode == Mode::Write { "to" } else { "from" };
+        let size = words::bytes(copy.operand.bytes);
+        let pin = process.framework(&copy.work.call, None).pin();
+        let message = format!("{} copies {size} {direction} pageable host memory at each replay, but {what}", graph.id);
+        let help = format!("give each copy a pinned buffer of its own ({pin}) that lives as long as the graph, or copy before the capture");
+        Finding::new(severity, message, help).at(process, &copy.work.call, "the copy was captured here").at(process, replay, "replayed here")
+    });
 }

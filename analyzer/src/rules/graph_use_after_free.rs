@@ -1,17 +1,21 @@
-use super::dangling::Dangling;
-use super::{Findings, Rule, RuleInfo};
+use std::cmp::Reverse;
+
+use super::{Check, RuleInfo, dangling, rule};
+use crate::dataflow::{DeadUse, End, Flow};
 use crate::finding::{Finding, Severity};
-use crate::model::graphs::{Port, Use};
-use crate::model::memory::Mapping;
-use crate::model::{Call, Effect, Graph, Line, Mode, Place, Process, Step, Topics};
+use crate::findings::{Claim, Sink};
+use crate::knowledge::{Basis, Mode};
+use crate::model::{Call, GraphId, Topics};
+use crate::process::Process;
+use crate::words;
 
 pub const INFO: RuleInfo = RuleInfo {
     name: "graph-use-after-free",
     summary: "a replay touches device memory that was freed or unmapped after the graph took its address",
     page: PAGE,
     thresholds: &[],
-    topics: Topics::REPLAYS.and(Topics::RARE),
-    start: |_| Box::new(GraphUseAfterFree { freed: Dangling::new(false, HELP), unmapped: Findings::default() }),
+    topics: Topics::FLOWS,
+    start: |_| rule(GraphUseAfterFree),
 };
 
 const PAGE: &str = r"A graph holds addresses, not references. When a tensor that it uses is freed, the allocator hands the memory to
@@ -33,92 +37,72 @@ Limits:
 - Only trusted pointers count. One that a kernel finds in device memory, or in a struct that graphwatch does not know, is missed.
 - A free inside an allocator that has no adapter, such as XLA's, is not seen.
 - A block freed inside a graph's private pool is still the graph's; see `pool-conflict`.
-- Memory that the same call allocates again at the same address gets a note, and nothing under a runtime that checks or
-  updates its graphs' addresses, as torch.compile and XLA do.
+- A freed temporary or library workspace is reported once something else owns its memory.
+- Memory that the same call allocates again at the same address gets a note, until another takes it.
+- torch.compile and XLA check their graphs' addresses, so under them only a buffer that lies across the address counts.
 - Remapped memory counts as refilled once any part of the buffer is written.
 ";
 
-const HELP: &str = "keep it alive for as long as the graph is: copy new values into it (`copy_`, `cudaMemcpyAsync`) \
-                    instead of replacing it, or capture again after replacing it";
+struct GraphUseAfterFree;
 
-struct GraphUseAfterFree {
-    freed: Dangling,
-    unmapped: Findings<Option<Line>>,
-}
+impl Check for GraphUseAfterFree {
+    fn on_flow(&mut self, process: &Process, flow: &Flow, out: &mut Sink) {
+        let Flow::Dead { graph, replay, uses } = flow else { return };
+        let Some(graph) = process.graphs.get(*graph) else { return };
+        dangling::report(process, graph, replay, uses.iter().filter(|each| !each.buffer.is_host()), out);
 
-impl Rule for GraphUseAfterFree {
-    fn observe(&mut self, process: &Process, step: &Step) {
-        match step.effect {
-            Effect::Replayed(id, _) => {
-                let Some(graph) = process.graphs.get(id) else { return };
-                self.freed.check(process, graph, &step.call);
-                self.check_mappings(process, graph, &step.call);
-            }
-            Effect::GraphDestroyed(id) => self.freed.forget(id),
-            _ => {}
+        // What one unmap took, and one replay misses, is one cause. It is known by the largest buffer's allocation.
+        let line = |call: &Call| process.definitions.user_line(call.stack);
+        let mut lost: Vec<_> = uses.iter().filter_map(|each| Some((each, each.end.unmap()?))).collect();
+        lost.sort_by_key(|(each, unmap)| (line(unmap), Reverse((basis(each), each.buffer.bytes)), each.buffer.id()));
+        for group in lost.chunk_by(|(_, one), (_, other)| line(one) == line(other)) {
+            let (largest, unmap) = group[0];
+            let claim = Claim::new(Severity::Error, (line(unmap), line(&largest.buffer.allocated)));
+            let claim = claim.resting_on(basis(largest)).since(unmap);
+            out.report(process, claim, |severity| describe(process, graph.id, replay, group, severity));
         }
     }
-
-    fn finish(self: Box<Self>, _: &Process) -> Vec<Finding> {
-        [self.freed.finish(), self.unmapped.into_vec()].concat()
-    }
 }
 
-impl GraphUseAfterFree {
-    fn check_mappings(&mut self, process: &Process, graph: &Graph, replay: &Call) {
-        let found = graph.changed().find_map(|port| {
-            let place =
-                process.places.get(port.place).filter(|place| place.was_unmapped && place.released.is_none())?;
-            let reported_as_freed = port.buffer.freed().is_some() && !port.buffer.is_pooled();
-            port.trusted_uses().filter(|_| !reported_as_freed).find_map(|used| {
-                let mapping = process.memory.mappings.at(used.operand.address)?;
-                let emptied =
-                    || mapping.emptied.filter(|unmap| reads_emptied(process, port, place, used, mapping, unmap));
-                let unmap = mapping.unmapped.or_else(emptied).filter(|unmap| process.tally.intact_since(unmap))?;
-                Some((used, mapping, unmap))
-            })
-        });
-        let Some((used, mapping, unmap)) = found else { return };
-        self.unmapped.report(process.definitions.user_line(unmap.stack), || {
-            describe(process, graph, replay, used, mapping, &unmap)
-        });
-    }
+/// Any use of unmapped memory faults. Lost contents matter only to a node that reads them.
+fn basis(dead: &DeadUse) -> Basis {
+    let is_certain = matches!(dead.end, End::Unmapped { .. }) || dead.used.operand.mode == Mode::Read;
+    if is_certain { Basis::Known } else { Basis::Guessed }
 }
 
-/// Whether the graph depends on contents that went away with the old memory.
-fn reads_emptied(process: &Process, port: &Port, place: &Place, used: &Use, mapping: &Mapping, unmap: &Call) -> bool {
-    // A cache that starts as zeros and is kept by the graph's own kernels needs no refill.
-    let may_be_cache = used.operand.mode == Mode::Unknown && (port.buffer.is_zeroed() || !port.buffer.is_initialized());
-    let refilled_by_a_graph = || {
-        let mut users = place.users.iter().filter_map(|user| user.resolve(&process.graphs));
-        users.any(|(graph, port)| port.writes && graph.last_sequence() > mapping.mapped.sequence)
-    };
-    port.is_input()
-        && !may_be_cache
-        && port.buffer.allocated.sequence < unmap.sequence
-        && port.buffer.last_write().is_some()
-        && !place.written_since(mapping.mapped.sequence)
-        && !refilled_by_a_graph()
-}
-
-fn describe(process: &Process, graph: &Graph, replay: &Call, used: &Use, mapping: &Mapping, unmap: &Call) -> Finding {
-    let verb = used.operand.mode.verb();
-    let finding = match mapping.unmapped {
-        Some(_) => Finding::new(
-            Severity::Error,
-            format!("{} {verb} memory that is unmapped", graph.id),
-            "map it again, and restore its contents, before the replay",
+fn describe(
+    process: &Process,
+    graph: GraphId,
+    replay: &Call,
+    lost: &[(&DeadUse, &Call)],
+    severity: Severity,
+) -> Finding {
+    let (DeadUse { buffer, used, end, .. }, unmap) = lost[0];
+    let what = words::a(&buffer.describe());
+    let (message, help) = match end {
+        End::Remapped { .. } => (
+            format!("{graph} reads {what} that lost its contents when it was remapped, and was not written since"),
+            "restore everything that the graph reads after mapping it again: weights, buffers and tables",
         ),
-        None => Finding::new(
-            if used.operand.mode == Mode::Read { Severity::Error } else { Severity::Warning },
-            format!("{} reads memory that lost its contents when it was remapped, and was not written since", graph.id),
-            "restore everything that the graph reads after mapping it again: buffers and tables too, not only parameters",
+        _ => (
+            format!("{graph} {} {what} that is unmapped", used.operand.mode.verb()),
+            "map it again, and restore its contents, before the replay",
         ),
     };
     let node = used.work.action.name(&process.definitions);
-    let mut finding = finding.at(process, replay, "replayed here").at(process, unmap, "unmapped here");
-    if mapping.unmapped.is_none() {
-        finding = finding.at(process, &mapping.mapped, "mapped to new memory here");
+    let mut finding = Finding::new(severity, message, help)
+        .at(process, replay, "replayed here")
+        .at(process, &buffer.allocated, format!("the {} was allocated here", buffer.describe()))
+        .at(process, unmap, "unmapped here");
+    if let End::Remapped { map, .. } = end {
+        finding = finding.at(process, map, "mapped to new memory here");
+    }
+    if lost.len() > 1 {
+        let bytes = words::bytes(lost[1..].iter().map(|(each, _)| each.buffer.bytes).fold(0, u64::saturating_add));
+        finding = finding.note(format!(
+            "the same goes for {}, {bytes} in all",
+            words::counted(lost.len() as u64 - 1, "other buffer")
+        ));
     }
     finding
         .at(process, &used.work.call, format!("its address was captured here, by {node}"))

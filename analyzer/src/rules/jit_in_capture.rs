@@ -1,11 +1,11 @@
 use graphwatch_protos::trace::{ModuleLoad, event::Kind, module_load::Image};
 
-use super::broken_capture::{self, Culprit, advice, with_context};
-use super::origins::Origins;
-use super::{Findings, Rule, RuleInfo};
+use super::broken_capture::{self, Culprit, WARMED_UP_DIFFERENTLY, advice, was_warmed_up, with_context};
+use super::{Check, RuleInfo, rule};
 use crate::finding::{Finding, Severity};
+use crate::findings::{Claim, Sink};
+use crate::knowledge::code::{compiler_in, makes_code, vendor_of};
 use crate::model::captures::Breakage;
-use crate::model::code::{compiler_in, makes_code, vendor_of};
 use crate::model::{Call, CaptureId, Effect, Process, StackId, Step, Topics};
 
 pub const INFO: RuleInfo = RuleInfo {
@@ -14,7 +14,8 @@ pub const INFO: RuleInfo = RuleInfo {
     page: r#"Triton, TorchScript, torch.compile, CuPy and some of PyTorch's own operators compile a kernel when they first meet
 a shape, type or branch. Inside a capture that means that the warm-up did not run what is being captured. An autotuner
 also waits for the GPU, which breaks the capture: that is an error. A compile that the capture survives is a warning,
-since the graph may hold a kernel that has never run, or a slower one than a warm run would choose.
+since the graph may hold a kernel that has never run, or a slower one than a warm run would choose. CuPy makes the
+same kernel whenever it is asked, so its compiles are a note.
 
 The rule sees NVRTC, nvJitLink, the driver's linker, compiler child processes, and PTX that was made at run time.
 
@@ -43,7 +44,7 @@ with torch.cuda.graph(graph):
 "#,
     thresholds: &[],
     topics: Topics::DURING_CAPTURE,
-    start: |_| Box::<JitInCapture>::default(),
+    start: |_| rule(JitInCapture::default()),
 };
 
 const WARM_UP: &str = "warm up before the capture with the very same call: the same shapes, types and branches, and \
@@ -70,42 +71,41 @@ struct JitInCapture {
     episodes: Vec<Episode>,
 }
 
-impl Rule for JitInCapture {
-    fn observe(&mut self, process: &Process, step: &Step) {
+impl Check for JitInCapture {
+    fn on_step(&mut self, process: &Process, step: &Step, _: &mut Sink) {
+        let origins = || process.definitions.origins(&step.call);
         match (&step.effect, &step.event.kind) {
             (Effect::Captured(work, capture), _) if work.action.invocation().is_some() => {
                 if let Some(episode) = self.episode_of(*capture).filter(|episode| episode.awaits_kernel) {
                     episode.name_kernel(work.action.name(&process.definitions));
                 }
             }
-            // Triton builds a kernel's host-side launcher on first use, even when the kernel was compiled beforehand.
-            (_, Some(Kind::ChildStart(_)))
-                if Origins::of(process, &step.call).has_file(&["triton/runtime/build.py"]) => {}
+            (_, Some(Kind::ChildStart(_))) if origins().builds_host_code() => {}
             (_, Some(kind)) if makes_code(kind) => self.follow(process, step, Some(compiler_name(kind))),
-            // Its compilers run in worker processes, so the load is all that this one shows.
             (_, Some(Kind::ModuleLoad(load)))
-                if !load.embedded && Origins::of(process, &step.call).is_torch_compile() =>
+                if !load.embedded
+                    && let Some(compiler) = origins().compiler_with_workers() =>
             {
-                self.follow(process, step, Some("torch.compile".into()));
+                self.follow(process, step, Some(compiler.into()));
             }
             (_, Some(Kind::ModuleLoad(load))) if is_from_a_cache(load) => self.follow(process, step, None),
             _ => {}
         }
     }
 
-    fn finish(self: Box<Self>, process: &Process) -> Vec<Finding> {
+    fn at_end(&mut self, process: &Process, out: &mut Sink) {
         let episode_in = |breakage: &Breakage| self.episodes.iter().find(|episode| episode.began == breakage.began);
-        let mut errors = broken_capture::findings(process, Culprit::Jit, |process, breakage| {
+        broken_capture::report(process, Culprit::Jit, out, |process, breakage| {
             describe_breakage(process, breakage, episode_in(breakage))
         });
         let broken: Vec<StackId> = broken_capture::blamed_on(process, Culprit::Jit).map(|it| it.began.stack).collect();
-        let mut others = Findings::default();
         for episode in self.episodes.iter().filter(|episode| !broken.contains(&episode.began.stack)) {
-            let key = (process.definitions.user_line(episode.first.stack), episode.compiler.is_some());
-            others.report(key, || episode.describe(process));
+            let is_harmless =
+                episode.compiler.is_none() || process.definitions.origins(&episode.first).compiles_without_tuning();
+            let severity = if is_harmless { Severity::Note } else { Severity::Warning };
+            let cause = (process.definitions.user_line(episode.first.stack), episode.compiler.is_some());
+            out.report(process, Claim::new(severity, cause), |severity| episode.describe(process, severity));
         }
-        errors.extend(others.into_vec());
-        errors
     }
 }
 
@@ -121,7 +121,10 @@ impl JitInCapture {
         if capture.is_broken() || !process.tally.intact_since(&capture.began) {
             return;
         }
-        if self.episode_of(capture.id).is_none() && self.episodes.len() < MOST_EPISODES {
+        if self.episode_of(capture.id).is_none() {
+            if self.episodes.len() == MOST_EPISODES {
+                return process.note_cap("jit-in-capture looked only at the first thousand captures that loaded code");
+            }
             self.episodes.push(Episode {
                 capture: capture.id,
                 began: capture.began,
@@ -152,19 +155,14 @@ impl Episode {
         self.kernels.first().map_or("a kernel".into(), |name| format!("kernel {name}"))
     }
 
-    fn describe(&self, process: &Process) -> Finding {
-        let subject = self.subject();
-        let mut finding =
-            match &self.compiler {
-                Some(compiler) => Finding::new(
-                    Severity::Warning,
-                    format!("{subject} was compiled during a capture"),
-                    WARM_UP,
-                )
-                .at(process, &self.first, format!("compiled here, by {compiler}")),
-                None => Finding::new(Severity::Note, format!("{subject} was first loaded during a capture"), WARM_UP)
-                    .at(process, &self.first, "loaded here; with a cold cache it may be compiled here too"),
-            };
+    fn describe(&self, process: &Process, severity: Severity) -> Finding {
+        let (what, label) = match &self.compiler {
+            Some(compiler) => ("compiled", format!("compiled here, by {compiler}")),
+            None => ("first loaded", "loaded here; with a cold cache it may be compiled here too".into()),
+        };
+        let message = format!("{} was {what} during a capture", self.subject());
+        let help = help(process, &self.first, &self.began);
+        let mut finding = Finding::new(severity, message, help).at(process, &self.first, label);
         if let [_, others @ ..] = self.kernels.as_slice()
             && !others.is_empty()
         {
@@ -176,15 +174,28 @@ impl Episode {
 
 fn describe_breakage(process: &Process, breakage: &Breakage, episode: Option<&Episode>) -> Finding {
     let cause = breakage.cause.as_ref().expect("a compiler is blamed only for a call that was seen");
-    let tunes = Origins::within(process, &cause.call, &breakage.began).is_autotuner();
+    let tunes =
+        process.definitions.origins(&cause.call).within(&process.definitions.origins(&breakage.began)).is_autotuner();
     let subject = episode.map_or("a kernel".into(), Episode::subject);
     let message = format!("a capture was broken by {} {subject}", if tunes { "autotuning" } else { "compiling" });
-    let label = format!("this leads to {} ({})", advice(process, cause).deed, process.definitions.api(&cause.call));
-    let mut finding = Finding::new(Severity::Error, message, WARM_UP).at(process, &cause.call, label);
+    let label = format!(
+        "this leads to {} ({})",
+        advice(process, cause, &breakage.began).deed,
+        process.definitions.api(&cause.call)
+    );
+    let mut finding = Finding::new(Severity::Error, message, help(process, &cause.call, &breakage.began)).at(
+        process,
+        &cause.call,
+        label,
+    );
     if let Some(compiler) = episode.and_then(|episode| episode.compiler.as_ref()) {
         finding = finding.note(format!("{compiler} ran during the capture"));
     }
     with_context(finding, process, breakage)
+}
+
+fn help(process: &Process, call: &Call, began: &Call) -> &'static str {
+    if was_warmed_up(process, call, began) { WARMED_UP_DIFFERENTLY } else { WARM_UP }
 }
 
 fn compiler_name(kind: &Kind) -> String {

@@ -6,17 +6,16 @@ mod capture_cross_thread;
 mod capture_missed_work;
 mod capture_unjoined;
 mod capture_unsafe_call;
+mod check;
 mod churn;
 mod crash;
 mod dangling;
-mod findings;
 mod frozen_scalar;
 mod gpu_fault;
 mod graph_churn;
 mod graph_host_memory;
 mod graph_use_after_free;
 mod jit_in_capture;
-mod origins;
 mod out_of_memory;
 mod pool_conflict;
 mod stale_input;
@@ -26,8 +25,9 @@ mod use_after_replay;
 
 use std::collections::BTreeMap;
 
-pub use findings::Findings;
+use check::{Check, rule};
 
+pub use crate::compat::rules::Findings;
 use crate::ended_process::EndedProcess;
 use crate::finding::Finding;
 use crate::model::{Process, Step, Topics};
@@ -68,6 +68,12 @@ pub struct RuleInfo {
 
 pub trait Rule {
     fn observe(&mut self, process: &Process, step: &Step);
+
+    /// The findings that have appeared, or become more severe, since the last call. Later events may raise their
+    /// counts, or withdraw them.
+    fn new_findings(&mut self) -> Vec<Finding> {
+        Vec::new()
+    }
 
     /// For a rule that compares its process with the others. A replay then calls neither `survey` nor `finish`.
     #[doc(hidden)]

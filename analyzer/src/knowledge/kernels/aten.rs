@@ -100,27 +100,34 @@ pub const CHUNK_ELEMENTS: u64 = 65536;
 pub struct TensorLists {
     /// One for each list.
     pub modes: Vec<Mode>,
-    /// How many tensors a list can hold.
-    pub room: usize,
+    has_scalars: bool,
 }
+
+/// The limit on a kernel's parameters before CUDA 12.1.
+const SMALL_PARAMETER_LIMIT: u32 = 4096;
 
 impl TensorLists {
     pub fn of(name: &str) -> Option<Self> {
         let (before, after) = name.split_once("MetadataI")?;
         let lists: usize = after.split_once("Li")?.1.get(..1)?.parse().ok()?;
-        let room = if before.ends_with("ScalarList") { [96, 64, 48, 36, 30] } else { [110, 64, 48, 36, 30] };
-        let room = *room.get(lists.checked_sub(1)?)?;
-        Some(Self { modes: (0..lists).map(|list| list_mode(name, list, lists)).collect(), room })
+        let modes = (0..lists).map(|list| list_mode(name, list, lists)).collect();
+        (1..=5).contains(&lists).then(|| Self { modes, has_scalars: before.ends_with("ScalarList") })
+    }
+
+    /// How many tensors a list can hold. CUDA 13 builds of PyTorch 2.12 and later have seven times the room, and only
+    /// the metadata's size tells which build this is.
+    pub fn room(&self, arguments: &Arguments) -> usize {
+        let rooms = if self.has_scalars { [96, 64, 48, 36, 30] } else { [110, 64, 48, 36, 30] };
+        let is_large = arguments.parameters.first().is_some_and(|metadata| metadata.size > 2 * SMALL_PARAMETER_LIMIT);
+        rooms[self.modes.len() - 1] * if is_large { 7 } else { 1 }
     }
 }
 
 /// `(metadata, functor, ...)`. The metadata begins with `addresses[lists][room]`, of which an unknown number of columns is
 /// in use. They are put in column order and left doubtful; `Invocation::columns` settles how many to believe.
 pub fn multi_tensor(kernel: &Kernel, arguments: &Arguments, pointers: &mut Vec<Pointer>) -> bool {
-    let (Some(TensorLists { modes, room }), Some(&blocks)) = (&kernel.hints.tensor_lists, arguments.grid.first())
-    else {
-        return false;
-    };
+    let (Some(lists), Some(&blocks)) = (&kernel.hints.tensor_lists, arguments.grid.first()) else { return false };
+    let (modes, room) = (&lists.modes, lists.room(arguments));
     let in_lists = |pointer: &Pointer| pointer.parameter == 0 && pointer.offset / 8 < modes.len() * room;
     // Every tensor takes at least one block.
     pointers

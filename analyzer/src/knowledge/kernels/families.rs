@@ -79,9 +79,12 @@ pub fn of(name: &str) -> &'static Family {
 pub fn by_signature(kernel: &Kernel, arguments: &Arguments, pointers: &mut Vec<Pointer>) -> bool {
     use ParameterType::*;
     let types = if kernel.types.len() == arguments.parameters.len() { kernel.types.as_slice() } else { &[] };
-    // Where the author marks inputs const, the others are outputs, though they may be read as well.
+    // Where the author marks inputs const, a lone mutable pointer is the output. Of several, any may be an input that
+    // lacks its const, except in the libraries that are known to mark them all.
     let marks_const = types.iter().any(|each| matches!(each, ConstPointer | TensorView { constant: true }));
-    let mutable = if marks_const { Mode::Update } else { Mode::Unknown };
+    let mutables = types.iter().filter(|each| matches!(each, Pointer | TensorView { constant: false })).count();
+    let is_known_library = !kernel.family.markers.is_empty();
+    let mutable = if marks_const && (mutables == 1 || is_known_library) { Mode::Update } else { Mode::Unknown };
     pointers.retain(|pointer| types.get(pointer.parameter) != Some(&Float));
     for pointer in pointers.iter_mut().filter(|_| !arguments.layout_unknown) {
         let parameter = &arguments.parameters[pointer.parameter];
@@ -92,7 +95,7 @@ pub fn by_signature(kernel: &Kernel, arguments: &Arguments, pointers: &mut Vec<P
         match types.get(pointer.parameter) {
             _ if pointer.offset > 0 && !is_pointer_array => {}
             Some(ConstPointer | TensorView { constant: true }) => pointer.trust(Mode::Read),
-            Some(Pointer | TensorView { constant: false }) => pointer.trust(mutable),
+            Some(Pointer | TensorView { constant: false }) => pointer.guess(mutable),
             Some(Integer) => {}
             _ if is_small || is_tensor_map => pointer.trust(Mode::Unknown),
             _ => {}
@@ -101,17 +104,14 @@ pub fn by_signature(kernel: &Kernel, arguments: &Arguments, pointers: &mut Vec<P
     true
 }
 
-/// A ufunc takes its inputs and then its output.
+/// A ufunc takes its inputs and then its outputs.
 fn cupy(kernel: &Kernel, arguments: &Arguments, pointers: &mut Vec<Pointer>) -> bool {
     pointers.retain(|pointer| pointer.offset == 0);
-    let last = pointers.len().saturating_sub(1);
+    let inputs = pointers.len().saturating_sub(kernel.hints.ufunc_outputs);
     let is_ufunc = kernel.hints.is_ufunc && !arguments.layout_unknown;
     for (position, pointer) in pointers.iter_mut().enumerate() {
-        pointer.trust(match position == last {
-            _ if !is_ufunc => Mode::Unknown,
-            true => Mode::Write,
-            false => Mode::Read,
-        });
+        let mode = if position < inputs { Mode::Read } else { Mode::Write };
+        pointer.trust(if is_ufunc { mode } else { Mode::Unknown });
     }
     true
 }

@@ -31,6 +31,7 @@ pub struct Hints {
     pub is_cupy: bool,
     /// Named like `cupy_add__float32_float32_float32`.
     pub is_ufunc: bool,
+    pub ufunc_outputs: usize,
     pub is_batched: bool,
     pub is_small_gemm: bool,
     pub is_xmma: bool,
@@ -62,6 +63,7 @@ impl Hints {
             element_bytes: if mentions(&["FunctorIf", "FunctorId"]) { 4 } else { 1 },
             is_cupy: name.starts_with("cupy_"),
             is_ufunc: name.contains("__"),
+            ufunc_outputs: if mentions(&["cupy_divmod__", "cupy_modf__", "cupy_frexp__"]) { 2 } else { 1 },
             is_batched: name.contains("TensorBatched"),
             is_small_gemm: name.contains("gemmSN"),
             is_xmma: name.contains("xmma"),

@@ -23,7 +23,7 @@ use self::pointers::Pointer;
 pub use self::scalars::Scalar;
 use self::signature::ParameterType;
 pub(crate) use self::signature::short_name;
-use super::{Mode, Operand};
+use super::{Basis, Mode, Operand};
 
 /// What a kernel's name tells.
 #[derive(Debug)]
@@ -85,6 +85,8 @@ pub struct Invocation {
     pub(crate) workspace: Option<u64>,
     scalars: SmallVec<[Scalar; 2]>,
     operands: Box<[Operand]>,
+    /// How the directions of its mutable operands are known.
+    write_basis: Basis,
     /// For a multi-tensor kernel: how many operands, from the first, make up each whole column of its lists.
     columns: Option<(usize, usize)>,
 }
@@ -104,7 +106,8 @@ impl Invocation {
             writes_zeros: kernel.hints.fills && matches!(scalars[..], [Scalar::Narrow(0) | Scalar::Wide(0)]),
             scalar_hash: (!scalars.is_empty()).then(|| rustc_hash::FxBuildHasher.hash_one(&scalars)),
             workspace: pointers.iter().find(|pointer| pointer.is_workspace).map(|pointer| pointer.operand.address),
-            columns: whole_columns(&kernel, pointers),
+            columns: whole_columns(&kernel, arguments, pointers),
+            write_basis: if pointers.iter().any(|pointer| pointer.is_guessed) { Basis::Guessed } else { Basis::Known },
             operands: pointers.iter().map(|pointer| pointer.operand).collect(),
             scalars,
             kernel,
@@ -113,6 +116,12 @@ impl Invocation {
 
     pub fn scalars(&self) -> impl Iterator<Item = Scalar> {
         self.scalars.iter().copied()
+    }
+
+    /// How it is known that the kernel writes `address`. `None` if neither its layout nor its types say so.
+    pub(crate) fn basis_of_write(&self, address: u64) -> Option<Basis> {
+        let declared = self.operands.iter().any(|operand| operand.address == address && operand.mode.writes());
+        declared.then_some(self.write_basis)
     }
 
     /// Its graded pointers. `bytes_at` gives the size of the allocation at an address.
@@ -139,9 +148,9 @@ impl Invocation {
     }
 }
 
-fn whole_columns(kernel: &Kernel, pointers: &[Pointer]) -> Option<(usize, usize)> {
+fn whole_columns(kernel: &Kernel, arguments: &Arguments, pointers: &[Pointer]) -> Option<(usize, usize)> {
     let tensor_lists = kernel.hints.tensor_lists.as_ref().filter(|_| kernel.hints.is_multi_tensor)?;
-    let (lists, room) = (tensor_lists.modes.len(), tensor_lists.room);
+    let (lists, room) = (tensor_lists.modes.len(), tensor_lists.room(arguments));
     let is_whole = |(column, pointers): &(usize, &[Pointer])| {
         pointers
             .iter()

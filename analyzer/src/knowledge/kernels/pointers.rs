@@ -17,11 +17,18 @@ pub struct Pointer {
     pub operand: Operand,
     /// A library's scratch memory, which any call may use and none relies on.
     pub is_workspace: bool,
+    /// Its direction is a guess from the kernel's parameter types.
+    pub is_guessed: bool,
 }
 
 impl Pointer {
     pub fn trust(&mut self, mode: Mode) {
-        (self.operand.trusted, self.operand.mode) = (true, mode);
+        (self.operand.trusted, self.operand.mode, self.is_guessed) = (true, mode, false);
+    }
+
+    /// The kernel uses it, and probably in this way.
+    pub fn guess(&mut self, mode: Mode) {
+        (self.operand.trusted, self.operand.mode, self.is_guessed) = (true, mode, true);
     }
 }
 
@@ -34,6 +41,7 @@ pub fn find(parameters: &[Parameter], pointers: &mut Vec<Pointer>) {
             offset,
             operand: Operand { address, bytes: 0, mode: Mode::Unknown, trusted: false },
             is_workspace: false,
+            is_guessed: false,
         };
         for (position, &bytes) in parameter.value.as_chunks().0.iter().enumerate() {
             let word = u64::from_le_bytes(bytes);

@@ -81,6 +81,14 @@ impl Branches {
         self.all.len() - 1
     }
 
+    /// Makes sure that `stream` is a branch. If its fork was not seen, its dependencies are not known either.
+    pub(super) fn adopt(&mut self, stream: StreamId, call: &Call) {
+        if !self.contains(stream) {
+            self.fork(stream, call);
+            self.edited_by_hand = true;
+        }
+    }
+
     /// False when the stream is not in this capture.
     pub(super) fn add_work(&mut self, stream: StreamId, call: &Call) -> bool {
         let Some(index) = self.position(stream) else { return false };

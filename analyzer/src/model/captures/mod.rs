@@ -4,6 +4,8 @@ mod branches;
 mod breakage;
 mod driver_log;
 
+use std::num::NonZeroU64;
+
 use graphwatch_protos::trace::{CaptureMode, Event, event::Kind, host_sync::Scope};
 use rustc_hash::FxHashMap;
 
@@ -23,6 +25,8 @@ pub struct Capture {
     pub mode: CaptureMode,
     pub branches: Branches,
     context: u32,
+    /// The driver's number for it.
+    driver_id: Option<NonZeroU64>,
     recent: Recent,
     /// What the report will say, should the driver confirm that it broke.
     breakage: Breakage,
@@ -36,7 +40,7 @@ impl Capture {
 }
 
 /// One event, with what the rest of the model knows about it.
-pub(super) struct Seen<'a> {
+pub(crate) struct Seen<'a> {
     pub event: &'a Event,
     pub call: &'a Call,
     pub stream: StreamId,
@@ -101,14 +105,14 @@ impl Captures {
 
     /// Whether [`apply`](Self::apply) has anything to do.
     #[inline]
-    pub(super) fn may_change_with(&self, event: &Event) -> bool {
+    pub(crate) fn may_change_with(&self, event: &Event) -> bool {
         !self.open.is_empty()
             || event.result != 0
             || matches!(event.kind, Some(Kind::CaptureBegin(_) | Kind::CaptureModeExchange(_) | Kind::DriverLog(_)))
     }
 
     /// Follows one event, failed or not, before the rules see it.
-    pub(super) fn apply(&mut self, seen: &Seen) {
+    pub(crate) fn apply(&mut self, seen: &Seen) {
         let Seen { event, call, .. } = *seen;
         match &event.kind {
             _ if event.result != 0 => self.follow_failure(seen),
@@ -122,6 +126,7 @@ impl Captures {
                     mode: begin.mode(),
                     branches: Branches::new(seen.stream, call),
                     context: event.context,
+                    driver_id: NonZeroU64::new(begin.capture_id),
                     recent: Recent::default(),
                     breakage: Breakage::new(*call, begin.mode()),
                 });
@@ -174,7 +179,7 @@ impl Captures {
     }
 
     /// Closes what a `cuStreamEndCapture` ended, after the rules have seen it.
-    pub(super) fn close(&mut self, event: &Event, call: &Call, stream: StreamId) {
+    pub(crate) fn close(&mut self, event: &Event, call: &Call, stream: StreamId) {
         for capture in self.open.extract_if(.., |capture| capture.branches.origin() == stream) {
             if event.result != 0 && capture.is_broken() {
                 self.broken.add(capture.breakage, call.time.saturating_add(event.duration));
@@ -186,7 +191,7 @@ impl Captures {
 impl Capture {
     fn is_served_by(&self, seen: &Seen) -> bool {
         let helps_with_backward =
-            seen.definitions.is_autograd_thread(seen.call.thread) && self.recent.helper == seen.call.thread;
+            seen.definitions.is_backward_thread(seen.call.thread) && self.recent.helper == seen.call.thread;
         self.began.thread == seen.call.thread || self.began.thread == seen.principal || helps_with_backward
     }
 
@@ -218,7 +223,12 @@ impl Capture {
     }
 
     fn follow(&mut self, kind: &Kind, seen: &Seen) {
-        let Seen { call, stream, .. } = *seen;
+        let Seen { event, call, stream, .. } = *seen;
+        // The driver knows of forks that no recorded call shows.
+        let captured_into = event.node.as_ref().and_then(|node| NonZeroU64::new(node.capture_id));
+        if captured_into.is_some() && captured_into == self.driver_id {
+            self.branches.adopt(stream, call);
+        }
         match kind {
             Kind::EventRecord(record) if !record.external => self.branches.record(stream, record.event),
             Kind::EventWait(wait) if !wait.external => self.branches.wait(stream, wait.event, call),

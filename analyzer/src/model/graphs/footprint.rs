@@ -4,62 +4,15 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Content, Node};
-use crate::model::{Buffer, Mode, Operand, PlaceId, Work};
+use super::{Content, GraphOperand, Node, Use};
+use crate::knowledge::{Basis, Mode, Operand};
+use crate::model::{Action, Buffer, MemoryId, Work};
 
-/// One node's use of a buffer.
+/// The last thing that a graph writes in a range of a private pool.
 #[derive(Clone, Debug)]
-pub struct Use {
-    pub operand: Operand,
-    pub work: Rc<Work>,
-}
-
-/// A buffer through which a graph meets the world: an input, an output or state.
-#[derive(Debug)]
-pub struct Port {
-    pub buffer: Rc<Buffer>,
-    pub place: PlaceId,
-    /// In the order of the nodes, without repeats.
-    pub uses: Vec<Use>,
-    /// The graph may depend on what the buffer held before the replay.
-    pub reads: bool,
-    /// The graph is known to write it.
-    pub writes: bool,
-    pub may_write: bool,
-}
-
-impl Port {
-    pub fn trusted_uses(&self) -> impl Iterator<Item = &Use> {
-        self.uses.iter().filter(|each| each.operand.trusted)
-    }
-
-    /// The first use that is known to share memory with `operand` and whose mode passes `wanted`.
-    pub fn use_of(&self, operand: &Operand, wanted: impl Fn(Mode) -> bool) -> Option<&Use> {
-        self.trusted_uses().find(|each| wanted(each.operand.mode) && each.operand.overlaps(operand))
-    }
-
-    /// The first use that writes it. Where the kernels do not tell, memory that nothing else has filled must be theirs to fill.
-    pub fn writer(&self) -> Option<&Use> {
-        let fills =
-            |each: &Use| self.buffer.filled_by.get().is_none_or(|kernel| kernel == each.work.action.kernel_name());
-        let known = self.trusted_uses().find(|each| each.operand.mode.writes());
-        known.or_else(|| {
-            self.trusted_uses()
-                .find(|each| each.operand.mode == Mode::Unknown && fills(each) && !self.buffer.is_foreign())
-        })
-    }
-
-    /// Read, and not known to be written.
-    pub fn is_input(&self) -> bool {
-        self.reads && !self.writes && self.trusted_uses().next().is_some()
-    }
-}
-
-/// What a graph leaves in a range of a private pool.
-#[derive(Clone, Debug)]
-pub struct Residue {
+pub struct PoolWrite {
     end: u64,
     pub buffer: Rc<Buffer>,
     pub writer: Rc<Work>,
@@ -67,9 +20,18 @@ pub struct Residue {
     pub consumed: bool,
 }
 
+impl PoolWrite {
+    /// How it is known to be a write.
+    pub(crate) fn basis(&self) -> Basis {
+        let own = self.writer.trusted().filter(|access| Rc::ptr_eq(&access.buffer, &self.buffer));
+        let writes = own.filter(|access| access.operand.mode.writes());
+        writes.map(|access| self.writer.basis(&access.operand)).max().unwrap_or(Basis::Guessed)
+    }
+}
+
 #[derive(Default)]
 pub struct Footprint {
-    pub ports: Vec<Port>,
+    pub ports: Vec<GraphOperand>,
     /// Copies from or to host memory that is not pinned.
     pub pageable: Vec<Use>,
     /// Bytes of private pools that it writes, temporaries included.
@@ -78,103 +40,125 @@ pub struct Footprint {
     pub stateful: bool,
     /// It reads host memory, whose writes the trace cannot show.
     pub reads_host: bool,
-    /// The ports that it reads from private pools: other graphs' outputs, mostly.
+    /// The operands that it reads from private pools: other graphs' outputs, mostly.
     pub pool_inputs: Vec<usize>,
-    pub(in crate::model) ordering: Vec<Content>,
-    residues: BTreeMap<u64, Residue>,
+    /// The nodes that wait for or signal something outside the graph. They cut a replay into segments.
+    pub(crate) ordering: Vec<Content>,
+    /// By the sequence of a node's call: the first and last segment that run it. Empty if there is only one.
+    segments: FxHashMap<u64, (usize, usize)>,
+    pool_writes: BTreeMap<u64, PoolWrite>,
+    /// The operands behind `stateful` and `reads_host`.
+    state: FxHashSet<usize>,
+    host_inputs: FxHashSet<usize>,
 }
 
 impl Footprint {
-    /// `watch` is called for each port, with its index, and gives its place.
-    pub(super) fn of(nodes: &[Node], mut watch: impl FnMut(&Rc<Buffer>, usize) -> PlaceId) -> Self {
+    /// `watch` is called for each operand, with its index, and gives its memory.
+    pub(super) fn of(nodes: &[Node], mut watch: impl FnMut(&Rc<Buffer>, usize) -> MemoryId) -> Self {
         let mut footprint = Self::default();
-        let mut ports = FxHashMap::default();
-        let mut seen = rustc_hash::FxHashSet::default();
+        let is_segmented = nodes.iter().any(Node::orders);
+        let (mut indexes, mut seen) = (FxHashMap::default(), FxHashSet::default());
         for node in nodes {
-            if matches!(node.content, Content::EventRecord(_) | Content::EventWait(_) | Content::OpaqueWait) {
+            let segment = footprint.ordering.len();
+            if node.orders() {
                 footprint.ordering.push(node.content.clone());
             }
             let Some(work) = node.work() else { continue };
-            if let crate::model::Action::Copy { pageable: Some(operand), .. } = work.action {
+            if is_segmented {
+                footprint.segments.entry(work.call.sequence).or_insert((segment, segment)).1 = segment;
+            }
+            if let Action::Copy { pageable: Some(operand), .. } = work.action {
                 footprint.pageable.push(Use { operand, work: work.clone() });
             }
-            // A node reads its inputs before it writes its outputs.
-            let (writes, reads): (Vec<_>, Vec<_>) =
-                work.accesses.iter().partition(|each| each.operand.mode == Mode::Write);
-            for access in reads.into_iter().chain(writes) {
-                let (buffer, mut operand) = (&access.buffer, access.operand);
-                operand.trusted &= !node.conditional;
-                if !seen.insert((buffer.id(), operand.address, operand.bytes, operand.mode, operand.trusted)) {
+            for (buffer, operand) in accesses_in_order(node) {
+                if !seen.insert((buffer.id(), operand.address, operand.bytes, operand.mode, operand.trusted, segment)) {
                     continue;
                 }
                 if buffer.is_pooled() && operand.trusted && operand.mode.writes() {
-                    footprint.leave(buffer, work);
-                } else if let Some(residue) = footprint.residues.get_mut(&buffer.address) {
-                    residue.consumed |= operand.trusted && Rc::ptr_eq(&residue.buffer, buffer);
+                    footprint.write_pool(buffer, work);
+                } else if let Some(write) = footprint.pool_writes.get_mut(&buffer.address) {
+                    write.consumed |= operand.trusted && Rc::ptr_eq(&write.buffer, buffer);
                 }
                 if buffer.is_pooled() && buffer.is_temporary() {
                     continue;
                 }
-                let index = *ports.entry(buffer.id()).or_insert(footprint.ports.len());
+                let index = *indexes.entry(buffer.id()).or_insert(footprint.ports.len());
                 if index == footprint.ports.len() {
-                    let (buffer, place) = (buffer.clone(), watch(buffer, index));
-                    footprint.ports.push(Port {
-                        buffer,
-                        place,
-                        uses: Vec::new(),
-                        reads: false,
-                        writes: false,
-                        may_write: false,
-                    });
+                    footprint.ports.push(GraphOperand::new(buffer, watch(buffer, index)));
                 }
-                let port = &mut footprint.ports[index];
-                port.reads |= operand.mode.may_read() && !port.writes;
-                port.writes |= operand.trusted && operand.mode.writes();
-                port.may_write |= operand.mode.may_write();
-                port.uses.push(Use { operand, work: work.clone() });
+                footprint.ports[index].add(operand, work);
             }
         }
-        footprint.pool_bytes =
-            footprint.residues.iter().map(|(start, residue)| residue.end - start).fold(0, u64::saturating_add);
-        footprint.stateful = footprint.ports.iter().any(|port| port.reads && port.writes && !port.buffer.is_internal());
-        let inputs = || {
-            footprint.ports.iter().enumerate().filter(|(_, port)| port.reads && port.trusted_uses().next().is_some())
-        };
-        footprint.reads_host = !footprint.pageable.is_empty() || inputs().any(|(_, port)| port.buffer.is_host());
-        footprint.pool_inputs = inputs().filter(|(_, port)| port.buffer.is_pooled()).map(|(index, _)| index).collect();
+        let pool_bytes = footprint.pool_writes().map(|(range, _)| range.end - range.start);
+        footprint.pool_bytes = pool_bytes.fold(0, u64::saturating_add);
+        footprint.reads_host = !footprint.pageable.is_empty();
+        for index in 0..footprint.ports.len() {
+            footprint.classify(index);
+            let operand = &footprint.ports[index];
+            if operand.buffer.is_pooled() && operand.is_surely_used_as_input() {
+                footprint.pool_inputs.push(index);
+            }
+        }
         footprint
     }
 
-    /// Notes that `buffer` is written after whatever shared its addresses.
-    fn leave(&mut self, buffer: &Rc<Buffer>, writer: &Rc<Work>) {
-        let (start, end) = (buffer.address, buffer.end());
-        if let Some(tail) = self.residue_at(end).cloned() {
-            self.residues.insert(end, tail);
+    /// Brings the flags that sum up all operands in line with the one at `index`.
+    pub(super) fn classify(&mut self, index: usize) {
+        let operand = &self.ports[index];
+        let is_host_input = operand.buffer.is_host() && operand.is_surely_used_as_input();
+        for (set, is_member) in [(&mut self.state, operand.is_state()), (&mut self.host_inputs, is_host_input)] {
+            if is_member {
+                set.insert(index);
+            } else {
+                set.remove(&index);
+            }
         }
-        if let Some((_, head)) = self.residues.range_mut(..start).next_back() {
+        self.stateful = !self.state.is_empty();
+        self.reads_host = !self.pageable.is_empty() || !self.host_inputs.is_empty();
+    }
+
+    /// The first and the last segment in which `work` runs, if the graph has several.
+    pub(super) fn segments_of(&self, work: &Work) -> Option<(usize, usize)> {
+        self.segments.get(&work.call.sequence).copied()
+    }
+
+    /// Notes that `buffer` is written after whatever shared its addresses.
+    fn write_pool(&mut self, buffer: &Rc<Buffer>, writer: &Rc<Work>) {
+        let (start, end) = (buffer.address, buffer.end());
+        if let Some(tail) = self.pool_write_at(end).cloned() {
+            self.pool_writes.insert(end, tail);
+        }
+        if let Some((_, head)) = self.pool_writes.range_mut(..start).next_back() {
             head.end = head.end.min(start);
         }
-        self.residues.extract_if(start..end, |_, _| true).for_each(drop);
-        self.residues.insert(start, Residue { end, buffer: buffer.clone(), writer: writer.clone(), consumed: false });
+        self.pool_writes.extract_if(start..end, |_, _| true).for_each(drop);
+        let write = PoolWrite { end, buffer: buffer.clone(), writer: writer.clone(), consumed: false };
+        self.pool_writes.insert(start, write);
     }
 
     /// The last thing that the graph writes at `address` of a private pool.
-    pub fn residue_at(&self, address: u64) -> Option<&Residue> {
-        self.residues.range(..=address).next_back().map(|(_, residue)| residue).filter(|residue| address < residue.end)
+    pub fn pool_write_at(&self, address: u64) -> Option<&PoolWrite> {
+        self.pool_writes.range(..=address).next_back().map(|(_, write)| write).filter(|write| address < write.end)
     }
 
     /// Everything that the graph leaves in private pools, with its range.
-    pub fn residues(&self) -> impl Iterator<Item = (Range<u64>, &Residue)> {
-        self.residues.iter().map(|(&start, residue)| (start..residue.end, residue))
+    pub fn pool_writes(&self) -> impl Iterator<Item = (Range<u64>, &PoolWrite)> {
+        self.pool_writes.iter().map(|(&start, write)| (start..write.end, write))
     }
 
     /// What the graph leaves in some part of `range`.
-    pub fn residues_in(&self, range: Range<u64>) -> impl Iterator<Item = &Residue> {
-        let start = range.start;
-        self.residues
-            .range(..range.end)
-            .rev()
-            .map(|(_, residue)| residue)
-            .take_while(move |residue| residue.end > start)
+    pub fn pool_writes_in(&self, range: Range<u64>) -> impl Iterator<Item = &PoolWrite> {
+        let writes = self.pool_writes.range(..range.end).rev().map(|(_, write)| write);
+        writes.take_while(move |write| write.end > range.start)
     }
+}
+
+/// A node reads its inputs before it writes its outputs. One that may not run has no trusted pointer.
+pub(super) fn accesses_in_order(node: &Node) -> impl Iterator<Item = (&Rc<Buffer>, Operand)> {
+    let accesses = node.work().map_or(&[][..], |work| &work.accesses);
+    let with = move |is_write| accesses.iter().filter(move |each| (each.operand.mode == Mode::Write) == is_write);
+    with(false).chain(with(true)).map(|access| {
+        let trusted = access.operand.trusted && !node.conditional;
+        (&access.buffer, Operand { trusted, ..access.operand })
+    })
 }

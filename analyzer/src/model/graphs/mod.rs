@@ -1,19 +1,23 @@
 //! Executable graphs: their nodes, the memory that they touch, and their replays.
 
-mod events;
 mod footprint;
+mod operand;
 mod template;
+mod updates;
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-pub use footprint::{Footprint, Port, Residue, Use};
+pub use footprint::{Footprint, PoolWrite};
+pub use operand::{GraphOperand, OperandRef, Use};
 pub use template::{Content, Node};
-pub(super) use template::{TemplateId, Templates};
+pub(crate) use template::{TemplateId, Templates};
+use updates::Updates;
 
-use super::streams::Clock;
-use super::{Call, CaptureId, Moment, Places};
+use super::{Buffer, Call, CaptureId, Clock, MemoryId, StreamId, StreamPosition, Streams, Work};
+pub use crate::compat::graphs::*;
 
 /// One life of a `CUgraphExec`, counted from 1: the number that reports show.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -28,7 +32,7 @@ impl std::fmt::Display for GraphId {
 #[derive(Clone, Copy, Debug)]
 pub struct Launched {
     pub call: Call,
-    pub moment: Moment,
+    pub moment: StreamPosition,
 }
 
 pub struct Graph {
@@ -41,7 +45,7 @@ pub struct Graph {
     pub nodes: Vec<Node>,
     /// As of the last replay or instantiation.
     pub footprint: Footprint,
-    /// Counts the footprints that it has had. Port indexes hold only within one.
+    /// Counts the versions of its nodes that were instantiated or replayed. Operand indexes hold only within one.
     pub revision: u32,
     /// While the rules see a replay, this and `last_replay` do not yet include it.
     pub replays: u64,
@@ -52,17 +56,69 @@ pub struct Graph {
     pub fresh_run: u64,
     /// How many of the latest replays, in a row, came from one call site.
     pub site_run: u64,
-    /// The ports that were touched outside graphs, freed or unmapped since the last replay; at first, all of them.
+    /// The operands that were accessed outside graphs, freed or unmapped since the last replay; at first, all of them.
     pub changed_ports: Vec<usize>,
     /// The driver runs the replays of one graph in order, whatever their streams.
-    pub(super) clock: Clock,
-    edited: bool,
+    clock: Clock,
+    /// Where each segment of the latest replay stands, and what it comes after. Empty if there is only one.
+    segments: Vec<(StreamPosition, Clock)>,
+    /// What its memory nodes allocate and leave for others to free.
+    pub(crate) allocations: Vec<Rc<Buffer>>,
+    /// Counts the times that the footprint was built anew.
+    builds: u32,
+    updates: Updates,
 }
 
 impl Graph {
-    /// The ports in `changed_ports`.
-    pub fn changed(&self) -> impl Iterator<Item = &Port> {
-        self.changed_ports.iter().map(|&port| &self.footprint.ports[port])
+    pub(crate) fn operands(&self) -> &[GraphOperand] {
+        &self.footprint.ports
+    }
+
+    /// The operands in `changed_ports`.
+    pub fn changed(&self) -> impl Iterator<Item = &GraphOperand> {
+        self.changed_ports.iter().map(|&index| &self.operands()[index])
+    }
+
+    pub(crate) fn operand_ref(&self, index: usize) -> OperandRef {
+        OperandRef { graph: self.id, build: self.builds, port: index }
+    }
+
+    /// The memory of each operand in use.
+    pub(crate) fn memories(&self) -> impl Iterator<Item = (MemoryId, OperandRef)> {
+        let used = self.operands().iter().enumerate().filter(|(_, operand)| !operand.uses.is_empty());
+        used.map(|(index, operand)| (operand.memory(), self.operand_ref(index)))
+    }
+
+    /// Puts one replay on `stream`, and returns the position of its end.
+    ///
+    /// The nodes count as running in their listed order. That is a valid order, so it can only add ordering.
+    pub(crate) fn launch(&mut self, stream: StreamId, streams: &mut Streams) -> StreamPosition {
+        streams.wait_for(stream, &self.clock);
+        self.segments.clear();
+        for node in &self.footprint.ordering {
+            self.segments.push((streams.advance(stream), streams.clock(stream)));
+            match node {
+                _ if node.signals_the_host() => streams.sync_stream(stream),
+                Content::EventRecord(event) => streams.record_event(stream, *event),
+                Content::EventWait(event) => streams.wait_event(stream, *event),
+                _ => streams.wait_for_all(stream),
+            }
+        }
+        let end = streams.advance(stream);
+        self.clock = streams.clock(stream);
+        end
+    }
+
+    /// Where the node `work` of the last replay stands.
+    pub(crate) fn position_of(&self, work: &Work) -> Option<StreamPosition> {
+        let segment = self.footprint.segments_of(work).and_then(|(first, _)| self.segments.get(first));
+        segment.map(|(position, _)| *position).or(self.last_replay.map(|replay| replay.moment))
+    }
+
+    /// Whether `earlier` finishes before the node `work` of the latest launch starts; with `None`, before any node.
+    pub(crate) fn waits_for(&self, earlier: StreamPosition, work: Option<&Work>, streams: &Streams) -> bool {
+        let segment = work.and_then(|work| self.footprint.segments_of(work)).map_or(0, |(_, last)| last);
+        streams.finished(earlier) || self.segments.get(segment).map_or(&self.clock, |(_, clock)| clock).covers(earlier)
     }
 
     /// The sequence number of the last replay; 0 before the first.
@@ -77,9 +133,9 @@ pub struct Graphs {
     by_handle: FxHashMap<u64, GraphId>,
     by_last_replay: BTreeMap<u64, GraphId>,
     instantiated: u32,
-    pub(super) templates: Templates,
+    pub(crate) templates: Templates,
     /// The graph that each open capture fills.
-    pub(super) capturing: FxHashMap<CaptureId, TemplateId>,
+    pub(crate) capturing: FxHashMap<CaptureId, TemplateId>,
 }
 
 impl Graphs {
@@ -87,7 +143,7 @@ impl Graphs {
         self.live.get(&id)
     }
 
-    pub(super) fn get_mut(&mut self, id: GraphId) -> Option<&mut Graph> {
+    pub(crate) fn get_mut(&mut self, id: GraphId) -> Option<&mut Graph> {
         self.live.get_mut(&id)
     }
 
@@ -100,6 +156,12 @@ impl Graphs {
         self.live.values()
     }
 
+    pub(crate) fn in_order(&self) -> Vec<&Graph> {
+        let mut graphs: Vec<_> = self.iter().collect();
+        graphs.sort_by_key(|graph| graph.id);
+        graphs
+    }
+
     /// How many have been instantiated.
     pub fn count(&self) -> u32 {
         self.instantiated
@@ -110,19 +172,19 @@ impl Graphs {
         self.by_last_replay.range(sequence.saturating_add(1)..).rev().filter_map(|(_, id)| self.live.get(id))
     }
 
-    pub(super) fn instantiate(&mut self, exec: u64, graph: u64, call: &Call, places: &mut Places) -> GraphId {
-        self.destroy(exec, places);
+    /// The new graph has no footprint until it is refreshed. An earlier one with this handle must have been destroyed.
+    pub(crate) fn instantiate(&mut self, exec: u64, graph: u64, call: &Call) -> GraphId {
         self.instantiated += 1;
         let id = GraphId(self.instantiated);
-        let source = self.templates.find(graph);
-        let template = source.and_then(|source| self.templates.get(source));
+        let (nodes, allocations) = self.contents_of(graph);
+        let template = self.templates.find(graph).and_then(|source| self.templates.get(source));
         let graph = Graph {
             id,
             created: template.map_or(*call, |template| template.created),
             capture: template.and_then(|template| template.capture),
             capture_ended: template.and_then(|template| template.capture_ended),
             instantiated: *call,
-            nodes: source.map(|source| self.templates.flatten(source)).unwrap_or_default(),
+            nodes,
             footprint: Footprint::default(),
             revision: 0,
             replays: 0,
@@ -132,39 +194,45 @@ impl Graphs {
             site_run: 0,
             changed_ports: Vec::new(),
             clock: Clock::default(),
-            edited: true,
+            segments: Vec::new(),
+            allocations,
+            builds: 0,
+            updates: Updates::everything(),
         };
         self.live.insert(id, graph);
         self.by_handle.insert(exec, id);
-        self.refresh(id, places);
         id
     }
 
-    pub(super) fn destroy(&mut self, exec: u64, places: &mut Places) {
-        if let Some(graph) = self.by_handle.remove(&exec).and_then(|id| self.live.remove(&id)) {
-            self.by_last_replay.remove(&graph.last_sequence());
-            graph.footprint.ports.iter().for_each(|port| places.release(port.place, graph.id, graph.revision));
-        }
+    fn contents_of(&self, graph: u64) -> (Vec<Node>, Vec<Rc<Buffer>>) {
+        let Some(source) = self.templates.find(graph) else { return Default::default() };
+        let allocations = self.templates.get(source).into_iter().flat_map(|template| &template.allocations);
+        let outlives_a_replay = |buffer: &&Rc<Buffer>| buffer.freed().is_none() || buffer.awaits_replay.get();
+        (self.templates.flatten(source), allocations.filter(outlives_a_replay).cloned().collect())
     }
 
-    fn edit(&mut self, exec: u64) -> Option<&mut Vec<Node>> {
-        let graph = self.live.get_mut(self.by_handle.get(&exec)?)?;
-        graph.edited = true;
-        Some(&mut graph.nodes)
+    pub(crate) fn destroy(&mut self, exec: u64) -> Option<Graph> {
+        let graph = self.live.remove(&self.by_handle.remove(&exec)?)?;
+        self.by_last_replay.remove(&graph.last_sequence());
+        Some(graph)
+    }
+
+    fn find_mut(&mut self, exec: u64) -> Option<&mut Graph> {
+        self.live.get_mut(self.by_handle.get(&exec)?)
     }
 
     /// `cuGraphExecUpdate`: the nodes take their parameters from another graph, and keep their handles.
-    pub(super) fn update(&mut self, exec: u64, graph: u64) {
-        let mut new = self.templates.find(graph).map(|source| self.templates.flatten(source)).unwrap_or_default();
-        if let Some(nodes) = self.edit(exec) {
-            for (new, old) in new.iter_mut().zip(nodes.iter()) {
-                (new.handle, new.root, new.enabled) = (old.handle, old.root, old.enabled);
-            }
-            *nodes = new;
+    pub(crate) fn update(&mut self, exec: u64, source: u64) {
+        let (mut nodes, allocations) = self.contents_of(source);
+        let Some(graph) = self.find_mut(exec) else { return };
+        for (new, old) in nodes.iter_mut().zip(&graph.nodes) {
+            (new.handle, new.root, new.enabled) = (old.handle, old.root, old.enabled);
         }
+        (graph.nodes, graph.allocations, graph.updates) = (nodes, allocations, Updates::everything());
     }
 
-    pub(super) fn set_node(&mut self, exec: u64, handle: u64, content: Content) {
+    /// With `is_continued`, `content` is a later part of the call that has just set this node.
+    pub(crate) fn set_node(&mut self, exec: u64, handle: u64, content: Content, is_continued: bool) {
         let mut inner = Vec::new();
         if let Content::Nested { bodies, .. } = &content {
             for &body in bodies {
@@ -172,61 +240,35 @@ impl Graphs {
                 self.templates.destroy(body);
             }
         }
-        let Some(nodes) = self.edit(exec) else { return };
-        match nodes.iter().position(|node| node.handle == handle) {
-            Some(at) => {
-                let root = nodes[at].root;
-                let held = nodes[at + 1..].iter_mut().take_while(|node| node.root == root);
-                held.zip(inner).for_each(|(old, new)| old.content = new.content);
-                nodes[at].content = content;
+        let Some(graph) = self.find_mut(exec) else { return };
+        let changed = graph.change_node(handle, |node| {
+            if !(is_continued && node.content.absorb(&content)) {
+                node.content = content;
             }
-            // One of the nodes whose handles we never learnt has changed, so none of them can be believed.
-            None => nodes.iter_mut().filter(|node| node.handle == 0).for_each(|node| node.content = Content::Other),
+        });
+        if let Some(position) = changed {
+            let root = graph.nodes[position].root;
+            let held = graph.nodes[position + 1..].iter_mut().take_while(|node| node.root == root);
+            held.zip(inner).for_each(|(old, new)| old.content = new.content);
         }
     }
 
-    pub(super) fn enable_node(&mut self, exec: u64, handle: u64, enabled: bool) {
-        if let Some(node) = self.edit(exec).and_then(|nodes| nodes.iter_mut().find(|node| node.handle == handle)) {
-            node.enabled = enabled;
+    pub(crate) fn enable_node(&mut self, exec: u64, handle: u64, enabled: bool) {
+        if let Some(graph) = self.find_mut(exec) {
+            graph.change_node(handle, |node| node.enabled = enabled);
         }
     }
 
-    /// Brings the footprint up to date with the nodes.
-    pub(super) fn refresh(&mut self, id: GraphId, places: &mut Places) {
-        let Some(graph) = self.live.get_mut(&id).filter(|graph| graph.edited) else { return };
-        let revision = graph.revision + 1;
-        let footprint = Footprint::of(&graph.nodes, |buffer, port| places.watch(buffer, id, revision, port));
-        graph.footprint.ports.iter().for_each(|port| places.release(port.place, id, graph.revision));
-        graph.changed_ports = (0..footprint.ports.len()).collect();
-        (graph.footprint, graph.revision, graph.edited) = (footprint, revision, false);
-    }
-
-    /// Whether something that the graph reads may have changed since its last replay.
-    fn has_fresh_inputs(&self, graph: &Graph, places: &Places) -> bool {
-        let since = graph.last_sequence();
-        let rewritten = |port: &Port| {
-            port.reads
-                && !port.buffer.is_internal()
-                && places.get(port.place).is_some_and(|place| place.written_since(since))
-        };
-        graph.footprint.reads_host
-            || (!graph.footprint.pool_inputs.is_empty() && self.replayed_since(since).next().is_some())
-            || graph.changed().any(rewritten)
-    }
-
-    pub(super) fn count_replay(&mut self, id: GraphId, launched: Launched, places: &mut Places) {
-        let Some(fresh) = self.get(id).map(|graph| self.has_fresh_inputs(graph, places)) else { return };
+    /// `is_fresh`: something that the graph reads may have changed since its last replay.
+    pub(crate) fn count_replay(&mut self, id: GraphId, launched: Launched, is_fresh: bool) {
         let Some(graph) = self.live.get_mut(&id) else { return };
         graph.previous_replay = graph.last_replay.map(|replay| replay.call);
         let same_site =
             graph.previous_replay.is_some_and(|previous| previous.stack.site() == launched.call.stack.site());
         graph.site_run = if same_site { graph.site_run + 1 } else { 1 };
-        graph.fresh_run = if fresh { graph.fresh_run + 1 } else { 0 };
+        graph.fresh_run = if is_fresh { graph.fresh_run + 1 } else { 0 };
         self.by_last_replay.remove(&graph.last_sequence());
         self.by_last_replay.insert(launched.call.sequence, id);
-        for port in graph.changed_ports.drain(..) {
-            places.count_replay(graph.footprint.ports[port].place, id, graph.revision, port, graph.replays);
-        }
         graph.replays += 1;
         graph.last_replay = Some(launched);
     }

@@ -2,9 +2,9 @@
 
 use std::rc::Rc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::model::{Call, CaptureId, Work};
+use crate::model::{Action, Buffer, Call, CaptureId, Work};
 
 /// Child and conditional graphs are followed no deeper than this.
 const MOST_NESTING: usize = 16;
@@ -27,6 +27,40 @@ pub enum Content {
     Other,
 }
 
+impl Content {
+    /// A write of a value or a signal of a semaphore, which the host may be polling. No event has this handle.
+    pub(crate) const SIGNAL: Self = Self::EventRecord(0);
+
+    pub(crate) fn signals_the_host(&self) -> bool {
+        match self {
+            Self::Work(work) => matches!(work.action, Action::HostFunction),
+            other => matches!(other, Self::EventRecord(0)),
+        }
+    }
+
+    /// Stops trusting its pointers, and says whether any was trusted.
+    pub(super) fn doubt(&mut self) -> bool {
+        let Self::Work(work) = self else { return false };
+        let is_trusted =
+            work.trusted().next().is_some() || matches!(work.action, Action::Copy { pageable: Some(_), .. });
+        if is_trusted {
+            *work = Rc::new(work.doubted());
+        }
+        is_trusted
+    }
+
+    /// Adds a later part of the same call, such as another copy of a batch. False if they cannot share a node.
+    pub(super) fn absorb(&mut self, part: &Self) -> bool {
+        let (Self::Work(work), Self::Work(part)) = (self, part) else { return false };
+        let work = Rc::make_mut(work);
+        work.accesses.extend(part.accesses.iter().cloned());
+        if matches!(part.action, Action::Copy { pageable: Some(_), .. }) {
+            work.action = part.action.clone();
+        }
+        true
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct TemplateId(u64);
 
@@ -43,6 +77,8 @@ pub struct Template {
     pub created: Call,
     pub capture: Option<CaptureId>,
     pub capture_ended: Option<Call>,
+    /// The buffers of its memory nodes.
+    pub(crate) allocations: Vec<Rc<Buffer>>,
     entries: Vec<Entry>,
     handles: Vec<u64>,
 }
@@ -67,6 +103,16 @@ impl Node {
             _ => None,
         }
     }
+
+    pub(super) fn has_handle(&self) -> bool {
+        self.handle != 0
+    }
+
+    /// Whether it waits for, or signals, something outside the graph.
+    pub(super) fn orders(&self) -> bool {
+        matches!(self.content, Content::EventRecord(_) | Content::EventWait(_) | Content::OpaqueWait)
+            || self.content.signals_the_host()
+    }
 }
 
 #[derive(Default)]
@@ -74,6 +120,8 @@ pub struct Templates {
     all: FxHashMap<TemplateId, Template>,
     by_handle: FxHashMap<u64, TemplateId>,
     nodes: FxHashMap<u64, (TemplateId, usize)>,
+    /// The graphs that have trusted nodes whose handles have not been seen.
+    with_unnamed_nodes: FxHashSet<TemplateId>,
     made: u64,
     entries: usize,
 }
@@ -98,8 +146,9 @@ impl Templates {
         }
         self.made += 1;
         let id = TemplateId(self.made);
-        let (entries, handles) = Default::default();
-        self.all.insert(id, Template { created: *call, capture: None, capture_ended: None, entries, handles });
+        let (allocations, entries, handles) = Default::default();
+        let template = Template { created: *call, capture: None, capture_ended: None, allocations, entries, handles };
+        self.all.insert(id, template);
         self.name(id, handle);
         id
     }
@@ -130,6 +179,7 @@ impl Templates {
             }
         }
         self.all.insert(id, copy);
+        self.with_unnamed_nodes.insert(id);
         id
     }
 
@@ -137,6 +187,7 @@ impl Templates {
         let mut doomed = vec![id];
         while let Some(id) = doomed.pop() {
             let Some(template) = self.all.remove(&id) else { continue };
+            self.with_unnamed_nodes.remove(&id);
             self.entries -= template.entries.len();
             for handle in template.handles {
                 if self.find(handle) == Some(id) {
@@ -157,7 +208,9 @@ impl Templates {
     pub fn add(&mut self, id: TemplateId, handle: u64, content: Content, dependencies: &[u64]) {
         let after = dependencies.iter().filter_map(|node| self.position(id, *node)).collect();
         let Some(template) = self.all.get_mut(&id) else { return };
-        if handle != 0 {
+        if handle == 0 {
+            self.with_unnamed_nodes.insert(id);
+        } else {
             self.nodes.insert(handle, (id, template.entries.len()));
         }
         template.entries.push(Entry { handle, content, after });
@@ -174,10 +227,39 @@ impl Templates {
     }
 
     pub fn replace(&mut self, node: u64, content: Content) {
-        if let Some(entry) = self.entry(node)
-            && let Content::Nested { bodies, .. } = std::mem::replace(&mut entry.content, content)
-        {
+        let Some(entry) = self.entry(node) else { return self.doubt_unnamed_nodes() };
+        if let Content::Nested { bodies, .. } = std::mem::replace(&mut entry.content, content) {
             bodies.into_iter().for_each(|body| self.destroy(body));
+        }
+    }
+
+    /// Adds a later part of the call that made or changed `node`. False if it needs a node of its own.
+    pub fn extend(&mut self, node: u64, part: &Content) -> bool {
+        self.entry(node).is_some_and(|entry| entry.content.absorb(part))
+    }
+
+    pub fn doubt(&mut self, node: u64) {
+        match self.entry(node) {
+            Some(entry) => _ = entry.content.doubt(),
+            None => self.doubt_unnamed_nodes(),
+        }
+    }
+
+    /// The program has changed a node that it got from `cuGraphGetNodes`. It could be any whose handle is not known.
+    fn doubt_unnamed_nodes(&mut self) {
+        for id in std::mem::take(&mut self.with_unnamed_nodes) {
+            let entries = self.all.get_mut(&id).into_iter().flat_map(|template| &mut template.entries);
+            entries.filter(|entry| entry.handle == 0).for_each(|entry| _ = entry.content.doubt());
+        }
+    }
+
+    /// The child node took over `graph` itself, with its handles, instead of a copy.
+    pub fn move_into_child(&mut self, node: u64, graph: u64) {
+        let (Some(moved), Some(&(parent, _))) = (self.find(graph), self.nodes.get(&node)) else { return };
+        let is_child =
+            |entry: &mut Entry| matches!(&entry.content, Content::Nested { bodies, .. } if *bodies != [moved]);
+        if moved != parent && self.entry(node).is_some_and(is_child) {
+            self.replace(node, Content::Nested { bodies: vec![moved], conditional: false });
         }
     }
 
@@ -214,7 +296,10 @@ impl Templates {
     }
 
     fn flatten_into(&self, nodes: &mut Vec<Node>, id: TemplateId, root: Option<u64>, conditional: bool, depth: usize) {
-        let Some(template) = self.get(id).filter(|_| depth > 0 && nodes.len() < MOST_NODES) else { return };
+        if depth == 0 || nodes.len() >= MOST_NODES {
+            return;
+        }
+        let Some(template) = self.get(id) else { return };
         for position in dependencies_first(&template.entries) {
             let Entry { handle, content, .. } = &template.entries[position];
             let root = root.unwrap_or(*handle);

@@ -4,8 +4,14 @@ use std::cell::Cell;
 
 use graphwatch_protos::trace::{Allocator, MemoryKind};
 
-use crate::model::{Call, CaptureId, Moment, Operand, PlaceId, Touch};
+use super::contents::Contents;
+use crate::knowledge::allocators;
+use crate::model::{Call, CaptureId, EagerAccess};
 use crate::words;
+
+/// Names the memory of a buffer that graphs point to. In a private pool, buffers that start at one address share it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct MemoryId(pub(crate) u64);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Source {
@@ -22,37 +28,28 @@ pub enum Source {
 pub struct Buffer {
     pub address: u64,
     pub bytes: u64,
-    pub(in crate::model) place: Cell<Option<PlaceId>>,
+    pub(crate) graph_memory: Cell<Option<MemoryId>>,
     pub source: Source,
     /// In memory that is set aside for graphs: freeing it does not take it from them.
     pub(super) pooled: Cell<bool>,
     pub(super) subdivided: Cell<bool>,
-    pub(in crate::model) temporary: Cell<bool>,
-    /// Whether anything has been given its address yet.
-    pub(in crate::model) touched: Cell<bool>,
-    /// Whether anything outside graphs may have read it.
-    pub(in crate::model) read: Cell<bool>,
-    /// Its last certain write outside graphs filled it with zeros.
-    pub(in crate::model) zeroed: Cell<bool>,
+    pub(crate) temporary: Cell<bool>,
     /// A framework's random-number state or a library's workspace: no data of the program's.
-    pub(in crate::model) internal: Cell<bool>,
+    pub(crate) internal: Cell<bool>,
+    /// A memory node allocated it and the program has freed it, so it is gone until that graph runs again.
+    pub(crate) awaits_replay: Cell<bool>,
     pub context: u32,
+    pub(crate) contents: Contents,
     /// Its `sequence` identifies the buffer.
     pub allocated: Call,
     /// The capture that it was allocated for.
     pub capture: Option<CaptureId>,
     pub(super) freed: Cell<Option<Call>>,
-    /// The name of the kernel that last wrote it for certain outside graphs; 0 for a copy or a memset.
-    pub(in crate::model) filled_by: Cell<Option<u32>>,
-    /// The parts of [`Buffer::last_write`]. Apart, each is copied straight from where it lies.
-    written: Cell<Option<Operand>>,
-    writer: Cell<Call>,
-    written_at: Cell<Moment>,
 }
 
 impl Buffer {
     #[inline]
-    pub(in crate::model) fn new(
+    pub(crate) fn new(
         source: Source,
         address: u64,
         bytes: u64,
@@ -71,15 +68,10 @@ impl Buffer {
             subdivided: Cell::new(false),
             freed: Cell::new(None),
             temporary: Cell::new(false),
-            touched: Cell::new(false),
-            filled_by: Cell::new(None),
-            read: Cell::new(false),
-            zeroed: Cell::new(false),
-            written: Cell::new(None),
-            writer: Cell::default(),
-            written_at: Cell::default(),
             internal: Cell::new(false),
-            place: Cell::new(None),
+            awaits_replay: Cell::new(false),
+            graph_memory: Cell::new(None),
+            contents: Contents::default(),
         }
     }
 
@@ -114,27 +106,20 @@ impl Buffer {
     }
 
     pub fn is_initialized(&self) -> bool {
-        self.filled_by.get().is_some()
+        self.contents.filler().is_some()
     }
 
     /// The last access outside graphs that may have written it.
-    pub fn last_write(&self) -> Option<Touch> {
-        self.written.get().map(|operand| Touch { operand, call: self.writer.get(), moment: self.written_at.get() })
-    }
-
-    #[inline]
-    pub(in crate::model) fn note_write(&self, operand: &Operand, call: &Call, moment: &Moment) {
-        self.written.set(Some(*operand));
-        self.writer.set(*call);
-        self.written_at.set(*moment);
+    pub fn last_write(&self) -> Option<EagerAccess> {
+        self.contents.last_write()
     }
 
     pub fn was_read(&self) -> bool {
-        self.read.get()
+        self.contents.was_read()
     }
 
     pub fn is_zeroed(&self) -> bool {
-        self.zeroed.get()
+        self.contents.is_zeros()
     }
 
     /// Something that the trace does not show can write it: the host, or another process.
@@ -152,10 +137,10 @@ impl Buffer {
     }
 
     pub fn is_host(&self) -> bool {
-        matches!(
-            self.source,
-            Source::Driver(MemoryKind::Pinned | MemoryKind::Registered) | Source::Block(Allocator::TorchPinned)
-        )
+        match self.source {
+            Source::Driver(kind) => matches!(kind, MemoryKind::Pinned | MemoryKind::Registered),
+            Source::Block(allocator) => allocators::is_pinned(allocator),
+        }
     }
 
     /// The device memory that the process holds for it.
@@ -167,9 +152,8 @@ impl Buffer {
     /// "64 KiB tensor".
     pub fn describe(&self) -> String {
         let noun = match self.source {
-            _ if self.is_host() => "pinned buffer",
-            Source::Block(Allocator::Cupy) => "array",
-            Source::Block(_) => "tensor",
+            Source::Block(allocator) => allocators::noun(allocator),
+            Source::Driver(_) if self.is_host() => "pinned buffer",
             Source::Driver(MemoryKind::Reservation) => "address range",
             Source::Driver(_) => "buffer",
         };

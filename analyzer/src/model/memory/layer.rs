@@ -29,10 +29,8 @@ impl Layer {
         self.by_start.iter().map(|(_, buffer)| buffer)
     }
 
-    /// The addresses at which `member` is found. Where its free was lost, a later allocation can start inside it.
-    pub fn reach_of(&self, member: &Buffer) -> Range<u64> {
-        let next = self.by_start.addresses_in(member.address..member.end()).nth(1);
-        member.address..next.unwrap_or(member.end())
+    pub fn starting_in(&self, range: Range<u64>) -> impl Iterator<Item = &Rc<Buffer>> {
+        self.by_start.addresses_in(range).filter_map(|address| self.by_start.get(address))
     }
 
     pub fn starts_in(&self, outer: &Buffer) -> Vec<u64> {

@@ -1,6 +1,7 @@
 //! What stands behind reserved addresses. Servers unmap and remap memory under live graphs.
 
 use std::collections::BTreeMap;
+use std::collections::hash_map::Entry;
 
 use rustc_hash::FxHashMap;
 
@@ -12,6 +13,8 @@ struct Backing {
     created: u64,
     /// Something else may have filled it.
     foreign: bool,
+    /// This process created it, as against importing it, so it counts as memory that the process holds.
+    owned: bool,
 }
 
 /// A range that is mapped, or was.
@@ -30,7 +33,34 @@ pub struct Mapping {
 pub struct Mappings {
     ranges: BTreeMap<u64, Mapping>,
     backings: FxHashMap<u64, Backing>,
-    mapped_bytes: u64,
+    mapped: MappedBytes,
+}
+
+/// Counts each backing once, however often it is mapped.
+#[derive(Default)]
+struct MappedBytes {
+    total: u64,
+    /// By `Backing::created`: the mappings in force, and the bytes counted for it.
+    backings: FxHashMap<u64, (u64, u64)>,
+}
+
+impl MappedBytes {
+    fn add(&mut self, mapping: &Mapping) {
+        if mapping.backing.owned {
+            let (mappings, bytes) = self.backings.entry(mapping.backing.created).or_default();
+            self.total = self.total.saturating_add(mapping.bytes.saturating_sub(*bytes));
+            (*mappings, *bytes) = (*mappings + 1, mapping.bytes.max(*bytes));
+        }
+    }
+
+    fn remove(&mut self, mapping: &Mapping) {
+        if let Entry::Occupied(mut entry) = self.backings.entry(mapping.backing.created) {
+            entry.get_mut().0 -= 1;
+            if entry.get().0 == 0 {
+                self.total = self.total.saturating_sub(entry.remove().1);
+            }
+        }
+    }
 }
 
 impl Mappings {
@@ -40,11 +70,13 @@ impl Mappings {
     }
 
     pub fn mapped_bytes(&self) -> u64 {
-        self.mapped_bytes
+        self.mapped.total
     }
 
     pub fn mapped_bytes_in(&self, start: u64, end: u64) -> u64 {
-        self.mapped_in(start..end).fold(0, |sum, mapping| sum.saturating_add(mapping.bytes))
+        let mut bytes = MappedBytes::default();
+        self.mapped_in(start..end).for_each(|mapping| bytes.add(mapping));
+        bytes.total
     }
 
     /// The mappings in force that start among `addresses`.
@@ -52,16 +84,16 @@ impl Mappings {
         self.ranges.range(addresses).map(|(_, mapping)| mapping).filter(|mapping| mapping.unmapped.is_none())
     }
 
-    pub(in crate::model) fn create_backing(&mut self, handle: u64, imported: bool, call: &Call) {
-        self.backings.insert(handle, Backing { created: call.sequence, foreign: imported });
+    pub(crate) fn create_backing(&mut self, handle: u64, imported: bool, call: &Call) {
+        self.backings.insert(handle, Backing { created: call.sequence, foreign: imported, owned: !imported });
     }
 
-    pub(in crate::model) fn release_backing(&mut self, handle: u64) {
+    pub(crate) fn release_backing(&mut self, handle: u64) {
         self.backings.remove(&handle);
     }
 
-    pub(in crate::model) fn map(&mut self, address: u64, bytes: u64, handle: u64, call: &Call) {
-        let unseen = Backing { created: call.sequence, foreign: true };
+    pub(crate) fn map(&mut self, address: u64, bytes: u64, handle: u64, call: &Call) {
+        let unseen = Backing { created: call.sequence, foreign: true, owned: false };
         let backing = self.backings.get(&handle).copied().unwrap_or(unseen);
         // Memory that is mapped a second time may have been filled through its first address.
         self.backings.insert(handle, Backing { foreign: true, ..backing });
@@ -70,15 +102,16 @@ impl Mappings {
             false => before.unmapped.filter(|_| !backing.foreign),
         });
         self.forget(address, bytes);
-        self.mapped_bytes = self.mapped_bytes.saturating_add(bytes);
-        self.ranges.insert(address, Mapping { address, bytes, mapped: *call, unmapped: None, emptied, backing });
+        let mapping = Mapping { address, bytes, mapped: *call, unmapped: None, emptied, backing };
+        self.mapped.add(&mapping);
+        self.ranges.insert(address, mapping);
     }
 
-    pub(in crate::model) fn unmap(&mut self, address: u64, bytes: u64, call: &Call) {
+    pub(crate) fn unmap(&mut self, address: u64, bytes: u64, call: &Call) {
         for (_, mapping) in self.ranges.range_mut(address..address.saturating_add(bytes)) {
             if mapping.unmapped.is_none() {
                 mapping.unmapped = Some(*call);
-                self.mapped_bytes = self.mapped_bytes.saturating_sub(mapping.bytes);
+                self.mapped.remove(mapping);
             }
         }
     }
@@ -91,7 +124,7 @@ impl Mappings {
         }
         for (_, mapping) in self.ranges.extract_if(address..end, |_, _| true) {
             if mapping.unmapped.is_none() {
-                self.mapped_bytes = self.mapped_bytes.saturating_sub(mapping.bytes);
+                self.mapped.remove(&mapping);
             }
         }
     }

@@ -2,22 +2,22 @@
 
 mod address_map;
 mod buffer;
+mod contents;
 mod layer;
 mod mappings;
-mod ordinary_arenas;
 
 use std::ops::Range;
 use std::rc::Rc;
 
 use graphwatch_protos::trace::Allocator;
 
-pub(super) use address_map::AddressMap;
-pub use buffer::{Buffer, Source};
+pub(crate) use address_map::AddressMap;
+pub use buffer::{Buffer, MemoryId, Source};
 use layer::Layer;
 pub use mappings::{Mapping, Mappings};
-use ordinary_arenas::OrdinaryArenas;
 
 use super::Call;
+use crate::knowledge::allocators;
 
 /// A driver allocation that a caching allocator has cut blocks from.
 #[derive(Clone, Copy)]
@@ -32,8 +32,6 @@ pub struct Memory {
     driver: Layer,
     blocks: Layer,
     arenas: AddressMap<Arena>,
-    /// Forgotten whenever the driver's allocations change, or an arena turns private.
-    ordinary: OrdinaryArenas,
     /// From the lowest address that has ever been allocated to the highest.
     span: Range<u64>,
     pub mappings: Mappings,
@@ -45,7 +43,7 @@ pub struct Memory {
 impl Memory {
     /// Rules out at once most of the words that only look like pointers, such as pairs of sizes.
     #[inline]
-    pub(super) fn may_have_allocated(&self, address: u64) -> bool {
+    pub(crate) fn may_have_allocated(&self, address: u64) -> bool {
         self.span.contains(&address)
     }
 
@@ -57,9 +55,6 @@ impl Memory {
 
     #[inline(never)]
     fn undivided_at(&self, address: u64) -> Option<&Rc<Buffer>> {
-        if self.ordinary.contain(address) {
-            return None;
-        }
         self.driver.at(address).filter(|outer| self.arenas.get(outer.address).is_none())
     }
 
@@ -105,8 +100,27 @@ impl Memory {
         self.arenas.at_or_below(address).is_some_and(|arena| arena.private && address < arena.end)
     }
 
+    /// Whether `address` is in an arena that has already given blocks to work outside graphs.
+    pub(crate) fn is_in_ordinary_arena(&self, address: u64) -> bool {
+        self.arenas.at_or_below(address).is_some_and(|arena| !arena.private && address < arena.end)
+    }
+
+    /// The live blocks that start in `range`.
+    pub(crate) fn blocks_in(&self, range: Range<u64>) -> impl Iterator<Item = &Rc<Buffer>> {
+        self.blocks.starting_in(range)
+    }
+
+    /// A replay allocates a memory node's buffer again, after the program has freed it.
+    pub(crate) fn reallocate(&mut self, buffer: &Rc<Buffer>, call: &Call) {
+        if buffer.awaits_replay.take() {
+            buffer.freed.set(None);
+            self.free(buffer.address, call);
+            self.allocate(buffer.clone(), true);
+        }
+    }
+
     /// `for_graphs`: the allocator is known to have taken it from a private pool.
-    pub(super) fn allocate(&mut self, buffer: Rc<Buffer>, for_graphs: bool) -> Rc<Buffer> {
+    pub(crate) fn allocate(&mut self, buffer: Rc<Buffer>, for_graphs: bool) -> Rc<Buffer> {
         buffer.pooled.set(for_graphs);
         let lowest = if self.span.is_empty() { buffer.address } else { self.span.start.min(buffer.address) };
         self.span = lowest..self.span.end.max(buffer.end());
@@ -114,18 +128,14 @@ impl Memory {
             Source::Driver(_) => {
                 self.driver_device_bytes = self.driver_device_bytes.saturating_add(buffer.device_bytes());
                 self.driver.insert(buffer.clone());
-                self.ordinary.forget();
             }
             Source::Block(allocator) => {
                 if !self.allocators.contains(&allocator) {
                     self.allocators.push(allocator);
                 }
-                if for_graphs || !self.ordinary.contain(buffer.address) {
-                    let is_private = self.cut_from_arena(buffer.address, for_graphs && buffer.capture.is_some());
-                    buffer.pooled.set(for_graphs || is_private);
-                }
-                if allocator == Allocator::Cupy {
-                    // Its adapter misses an explicit `free()`.
+                let is_private = self.cut_from_arena(buffer.address, for_graphs && buffer.capture.is_some());
+                buffer.pooled.set(for_graphs || is_private);
+                if allocators::misses_frees(allocator) {
                     let missed = self
                         .blocks
                         .at(buffer.address)
@@ -148,21 +158,15 @@ impl Memory {
         let Some(outer) = self.driver.at(address) else { return false };
         outer.subdivided.set(true);
         let arena = self.arenas.get_or_insert(outer.address, Arena { end: outer.end(), private: false });
-        if shows_it_private && !arena.private {
-            arena.private = true;
-            self.ordinary.forget();
-        }
-        if !arena.private {
-            self.ordinary.remember(address, self.driver.reach_of(outer));
-        }
+        arena.private |= shows_it_private;
         arena.private
     }
 
-    pub(super) fn free_block(&mut self, address: u64, call: &Call) -> Option<Rc<Buffer>> {
+    pub(crate) fn free_block(&mut self, address: u64, call: &Call) -> Option<Rc<Buffer>> {
         let block = self.blocks.remove(address)?;
         self.block_device_bytes = self.block_device_bytes.saturating_sub(block.device_bytes());
         block.freed.set(Some(*call));
-        if !block.is_pooled() && block.place.get().is_some() {
+        if !block.is_pooled() && block.graph_memory.get().is_some() {
             // The segment may have shown itself private only after this block was cut from it.
             block.pooled.set(self.is_private(address));
         }
@@ -170,9 +174,8 @@ impl Memory {
     }
 
     /// Frees a driver allocation, and any blocks that were left in it.
-    pub(super) fn free(&mut self, address: u64, call: &Call) -> Option<Rc<Buffer>> {
+    pub(crate) fn free(&mut self, address: u64, call: &Call) -> Option<Rc<Buffer>> {
         let buffer = self.driver.remove(address)?;
-        self.ordinary.forget();
         self.driver_device_bytes = self.driver_device_bytes.saturating_sub(buffer.device_bytes());
         buffer.freed.set(Some(*call));
         for block in self.blocks.starts_in(&buffer) {
@@ -183,6 +186,3 @@ impl Memory {
         Some(buffer)
     }
 }
-
-#[cfg(test)]
-mod tests;

@@ -2,20 +2,9 @@
 
 use graphwatch_protos::trace::copy::Space;
 
-use crate::model::Process;
+use super::{WARMED_UP_DIFFERENTLY, was_warmed_up};
 use crate::model::captures::{Refusal, Target, codes};
-use crate::rules::origins::Origins;
-
-/// As they stand in PyTorch's mangled symbols, where the length keeps `nonzero` apart from `is_nonzero`.
-const DATA_DEPENDENT_OPERATORS: [&str; 7] = [
-    "7nonzero",
-    "11nonzero_out",
-    "13masked_select",
-    "8_unique2",
-    "10unique_dim",
-    "18unique_consecutive",
-    "repeat_interleave",
-];
+use crate::model::{Call, Process};
 
 pub struct Advice {
     /// Completes "the capture was broken by ...".
@@ -27,7 +16,8 @@ fn say(deed: impl Into<String>, help: impl Into<String>) -> Advice {
     Advice { deed: deed.into(), help: help.into() }
 }
 
-pub fn advice(process: &Process, cause: &Refusal) -> Advice {
+/// `began` is the start of the capture.
+pub fn advice(process: &Process, cause: &Refusal, began: &Call) -> Advice {
     let api = process.definitions.api(&cause.call);
     about_streams(cause).unwrap_or_else(|| match api {
         "cuStreamSynchronize" if cause.target == Target::CapturingStream => about_a_sync(process, cause),
@@ -48,7 +38,7 @@ pub fn advice(process: &Process, cause: &Refusal) -> Advice {
              compile without mode=\"reduce-overhead\"",
         ),
         "cuStreamAddCallback" => say("a stream callback", "use cudaLaunchHostFunc, which a graph can hold"),
-        _ => about_a_resource(process, api, cause),
+        _ => about_a_resource(process, api, cause, began),
     })
 }
 
@@ -93,16 +83,15 @@ fn about_a_sync(process: &Process, cause: &Refusal) -> Advice {
     const UPLOAD: &str = "a blocking copy to the GPU";
     const READ_BACK: &str = "reading a GPU value on the host";
 
-    let origins = Origins::of(process, &cause.call);
-    let counts_elements = process.definitions.text(cause.recent.kernel).contains("NonZero")
-        || origins.has_symbol(&DATA_DEPENDENT_OPERATORS);
+    let origins = process.definitions.origins(&cause.call);
+    let counts_elements = origins.counts_elements(process.definitions.text(cause.recent.kernel));
     match cause.recent.copy {
         Some(_) if counts_elements => say(
             "an operation whose result's shape depends on GPU data",
             "boolean-mask indexing, nonzero(), masked_select() and unique() wait for the GPU to learn their size: \
              keep shapes fixed with torch.where(mask, a, b), masked_fill() or nonzero_static()",
         ),
-        Some(_) if origins.has_symbol(&["linalg_check_errors"]) => say(
+        Some(_) if origins.checks_a_solver_status() => say(
             "a torch.linalg function's check for errors",
             "use its _ex variant, such as inv_ex() or solve_ex(), which leaves the status on the GPU",
         ),
@@ -144,14 +133,17 @@ fn about_a_wait(api: &str, cause: &Refusal) -> Advice {
     }
 }
 
-fn about_a_resource(process: &Process, api: &str, cause: &Refusal) -> Advice {
-    let origins = Origins::of(process, &cause.call);
+fn about_a_resource(process: &Process, api: &str, cause: &Refusal, began: &Call) -> Advice {
+    let origins = process.definitions.origins(&cause.call);
     let releases = ["Free", "Unload", "Unregister", "Destroy", "Trim"].iter().any(|word| api.contains(word));
     let warm_up = "run the same code once before the capture, with the same shapes and on the same stream and thread";
+    let is_warm = was_warmed_up(process, &cause.call, began);
     match origins.vendor() {
         _ if origins.empties_a_cache() => say("emptying the memory cache", "empty the cache before the capture begins"),
         // A library starts the runtime with cudaFree(0), so a release can be set-up too.
-        Some(library) if !origins.has_symbol(&["Destroy"]) => say(format!("{library}'s first-use set-up"), warm_up),
+        Some(library) if !origins.destroys_a_library_handle() => {
+            say(format!("{library}'s first-use set-up"), if is_warm { WARMED_UP_DIFFERENTLY } else { warm_up })
+        }
         _ if releases => say(
             "the release of memory or code",
             "something was freed or garbage-collected during the capture: release it before, with gc.collect(), or \
@@ -161,11 +153,15 @@ fn about_a_resource(process: &Process, api: &str, cause: &Refusal) -> Advice {
             "pinning host memory",
             "pin the buffer before the capture and keep it for as long as the graph, which reads it at every replay",
         ),
-        // On a capturing stream, PyTorch's allocator makes itself an exception.
-        _ if api.starts_with("cuMemAlloc") && origins.has_library("libc10_cuda") => say(
+        _ if api.starts_with("cuMemAlloc") && origins.is_capture_aware_allocator() => say(
             "allocating a tensor on a stream that is not part of it",
             "work on the capturing stream, or fork the other one inside the capture, with \
                  side.wait_stream(torch.cuda.current_stream()), and join it afterwards",
+        ),
+        _ if api.starts_with("cuMemAlloc") && is_warm => say(
+            "an allocation from the driver",
+            "this line allocates even when it is warm: allocate beforehand, from a pool that already holds the memory, \
+             or with cudaMallocAsync on the capturing stream",
         ),
         _ if api.starts_with("cuMemAlloc") => say(
             "an allocation from the driver",

@@ -6,11 +6,11 @@ use graphwatch_protos::trace::CaptureMode;
 
 pub use advice::advice;
 
-use super::origins::Origins;
-use super::{Findings, Rule};
-use crate::finding::Finding;
+use super::Check;
+use crate::finding::{Finding, Severity};
+use crate::findings::{Claim, Sink};
 use crate::model::captures::{Breakage, Refusal, codes};
-use crate::model::{Call, Process, Step};
+use crate::model::{Call, Line, Process};
 use crate::words;
 
 /// Each breakage has one culprit, and so goes to one rule.
@@ -27,9 +27,9 @@ fn culprit(process: &Process, breakage: &Breakage) -> Culprit {
     let Some(cause) = &breakage.cause else { return Culprit::CapturingThread };
     let is_part_of_a_compile = cause.recent.compile.is_some_and(|compile| {
         let nothing_ran_since = cause.recent.work.is_none_or(|work| work.sequence < compile.sequence);
-        nothing_ran_since && compile.stack.python != 0 && compile.stack.python == cause.call.stack.python
+        nothing_ran_since && compile.stack.is_same_python_call(cause.call.stack)
     });
-    let origins = Origins::within(process, &cause.call, &breakage.began);
+    let origins = process.definitions.origins(&cause.call).within(&process.definitions.origins(&breakage.began));
     match cause.is_own {
         false => Culprit::OtherThread,
         true if is_part_of_a_compile || origins.is_autotuner() || origins.is_compiler() => Culprit::Jit,
@@ -44,27 +44,31 @@ pub fn blamed_on(process: &Process, wanted: Culprit) -> impl Iterator<Item = &Br
 type Describe = fn(&Process, &Breakage) -> Finding;
 
 /// One finding for each line and call with which `wanted` broke captures.
-pub fn findings(process: &Process, wanted: Culprit, describe: impl Fn(&Process, &Breakage) -> Finding) -> Vec<Finding> {
-    let mut findings = Findings::default();
+pub fn report(process: &Process, wanted: Culprit, out: &mut Sink, describe: impl Fn(&Process, &Breakage) -> Finding) {
     for breakage in blamed_on(process, wanted) {
         let call = breakage.cause.as_ref().map_or(breakage.began, |cause| cause.call);
-        let key = (process.definitions.user_line(call.stack), call.api);
-        findings.report(key, || describe(process, breakage));
-        if let Some(finding) = findings.get_mut(&key) {
-            finding.count += breakage.captures - 1;
-        }
+        let claim = Claim::new(Severity::Error, (process.definitions.user_line(call.stack), call.api));
+        out.report(process, claim.counting(breakage.captures), |_| describe(process, breakage));
     }
-    findings.into_vec()
 }
+
+/// Whether the user's line that made `call` had already run several times before the capture began. More of the same
+/// warm-up would then change nothing.
+pub fn was_warmed_up(process: &Process, call: &Call, began: &Call) -> bool {
+    let line = |stack| process.definitions.user_line(stack).map(Line::by_any_route);
+    !call.stack.is_native() && process.steps.warm_before(began).any(|stack| line(stack) == line(call.stack))
+}
+
+pub const WARMED_UP_DIFFERENTLY: &str = "this line had already run several times, but not as it runs here: look for what \
+    differs under the capture, such as a shape, a stride, a type, a branch, the grad or autocast mode, the stream or the \
+    thread, and make the warm-up the same in that";
 
 /// A rule that only reads the model's record of breakages when the trace has ended.
 pub struct BrokenBy(pub Culprit, pub Describe);
 
-impl Rule for BrokenBy {
-    fn observe(&mut self, _: &Process, _: &Step) {}
-
-    fn finish(self: Box<Self>, process: &Process) -> Vec<Finding> {
-        findings(process, self.0, self.1)
+impl Check for BrokenBy {
+    fn at_end(&mut self, process: &Process, out: &mut Sink) {
+        report(process, self.0, out, self.1);
     }
 }
 

@@ -1,4 +1,4 @@
-//! What ties work that ran during a capture to the graph that it is missing from.
+//! What relates work that ran during a capture to the graph that it is missing from.
 
 use rustc_hash::FxHashMap;
 
@@ -8,7 +8,7 @@ const MOST_USES: usize = 8;
 
 /// Work that ran while a capture was open.
 #[derive(Clone)]
-pub struct Stray {
+pub struct UncapturedWork {
     pub work: Work,
     pub stream: StreamId,
     /// It came from the capturing thread.
@@ -22,9 +22,9 @@ pub struct Use {
     pub action: Action,
 }
 
-/// Why a stray belongs in the graph, the weakest first.
+/// Why uncaptured work belongs in the graph, the weakest first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Tie {
+pub enum Relation {
     MayBeDeliberate,
     WritesAnOutput,
     FeedsTheGraph,
@@ -32,8 +32,8 @@ pub enum Tie {
 }
 
 pub struct Evidence<'a> {
-    pub tie: Tie,
-    pub stray: &'a Stray,
+    pub relation: Relation,
+    pub missed: &'a UncapturedWork,
     pub access: &'a Access,
     pub partner: Option<&'a Use>,
 }
@@ -41,7 +41,7 @@ pub struct Evidence<'a> {
 /// What has gone into one capture so far, and what has run beside it.
 #[derive(Default)]
 pub struct Open {
-    pub strays: Vec<Stray>,
+    pub uncaptured: Vec<UncapturedWork>,
     pub has_nodes: bool,
     /// By buffer.
     uses: FxHashMap<u64, Vec<Use>>,
@@ -58,49 +58,60 @@ impl Open {
         }
     }
 
-    /// The strongest tie of any of its pointers.
-    pub fn evidence<'a>(&'a self, stray: &'a Stray, began: &Call) -> Option<Evidence<'a>> {
-        let weigh =
-            |access| self.tie(stray, access, began).map(|(tie, partner)| Evidence { tie, stray, access, partner });
-        stray.work.trusted().filter_map(weigh).max_by_key(|evidence| evidence.tie)
+    /// The strongest relation of any of its pointers.
+    pub fn evidence<'a>(&'a self, missed: &'a UncapturedWork, began: &Call) -> Option<Evidence<'a>> {
+        let weigh = |access| {
+            self.relation(missed, access, began).map(|(relation, partner)| Evidence {
+                relation,
+                missed,
+                access,
+                partner,
+            })
+        };
+        missed.work.trusted().filter_map(weigh).max_by_key(|evidence| evidence.relation)
     }
 
     fn uses_of<'a>(&'a self, access: &'a Access) -> impl Iterator<Item = &'a Use> {
         self.uses.get(&access.buffer.id()).into_iter().flatten().filter(|each| each.operand.overlaps(&access.operand))
     }
 
-    fn tie<'a>(&'a self, stray: &Stray, access: &'a Access, began: &Call) -> Option<(Tie, Option<&'a Use>)> {
+    fn relation<'a>(
+        &'a self,
+        missed: &UncapturedWork,
+        access: &'a Access,
+        began: &Call,
+    ) -> Option<(Relation, Option<&'a Use>)> {
         let (buffer, mode) = (&access.buffer, access.operand.mode);
         let is_new = buffer.allocated.sequence > began.sequence;
-        if buffer.is_internal() || (!stray.is_own && !is_new) {
+        if buffer.is_internal() || (!missed.is_own && !is_new) {
             return None;
         }
-        let is_earlier = |each: &&Use| each.call.sequence < stray.work.call.sequence;
+        let is_earlier = |each: &&Use| each.call.sequence < missed.work.call.sequence;
         let producer = self.uses_of(access).filter(is_earlier).find(|each| each.operand.mode.writes());
         if mode.may_read() && producer.is_some() {
-            return Some((Tie::ReadsTheGraph, producer));
+            return Some((Relation::ReadsTheGraph, producer));
         }
         let is_set_up = is_new && matches!(buffer.source, Source::Driver(_)) && !buffer.is_pooled();
         if is_set_up || !mode.may_write() {
             return None;
         }
         match self.uses_of(access).next() {
-            None => (is_new && buffer.is_pooled() && mode.writes()).then_some((Tie::WritesAnOutput, None)),
-            partner if self.may_be_deliberate(stray, access) => Some((Tie::MayBeDeliberate, partner)),
-            partner => Some((Tie::FeedsTheGraph, partner)),
+            None => (is_new && buffer.is_pooled() && mode.writes()).then_some((Relation::WritesAnOutput, None)),
+            partner if self.may_be_deliberate(missed, access) => Some((Relation::MayBeDeliberate, partner)),
+            partner => Some((Relation::FeedsTheGraph, partner)),
         }
     }
 
     /// The default stream is where work lands by accident. On a stream that was chosen, a correct program may fill a
     /// constant for the graph, or read what the graph also reads.
-    fn may_be_deliberate(&self, stray: &Stray, access: &Access) -> bool {
-        if stray.stream.kind == StreamKind::Legacy || self.uses_of(access).any(|each| each.operand.mode.writes()) {
+    fn may_be_deliberate(&self, missed: &UncapturedWork, access: &Access) -> bool {
+        if missed.stream.kind == StreamKind::Legacy || self.uses_of(access).any(|each| each.operand.mode.writes()) {
             return false;
         }
         if access.operand.mode.writes() {
-            return !stray.work.trusted().any(|other| other.operand.mode.may_read() && !other.buffer.is_host());
+            return !missed.work.trusted().any(|other| other.operand.mode.may_read() && !other.buffer.is_host());
         }
-        let mut possible_outputs = stray.work.accesses.iter().filter(|other| other.operand.mode.may_write());
+        let mut possible_outputs = missed.work.accesses.iter().filter(|other| other.operand.mode.may_write());
         possible_outputs.any(|other| self.uses_of(other).next().is_none())
     }
 }

@@ -3,10 +3,12 @@ mod evidence;
 use graphwatch_protos::trace::{CaptureMode, event::Kind};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use self::evidence::{Evidence, Open, Stray, Tie, Use};
-use super::origins::Origins;
-use super::{Findings, Rule, RuleInfo};
+use self::evidence::{Evidence, Open, Relation, UncapturedWork, Use};
+use super::{Check, RuleInfo, rule};
 use crate::finding::{Finding, Severity};
+use crate::findings::{Claim, Sink};
+use crate::knowledge::Basis;
+use crate::knowledge::roles::Roles;
 use crate::model::{
     Action, Call, CaptureId, Effect, Graph, Line, Process, StackId, Step, StreamId, StreamKind, Topics, Work,
 };
@@ -43,59 +45,69 @@ my_kernel<<<grid, block, 0, at::cuda::getCurrentCUDAStream()>>>(x.data_ptr<float
 "#,
     thresholds: &[],
     topics: Topics::DURING_CAPTURE.and(Topics::REPLAYS),
-    start: |_| Box::<MissedWork>::default(),
+    start: |_| rule(MissedWork::default()),
 };
 
-const MOST_STRAYS: usize = 256;
+const MOST_UNCAPTURED: usize = 256;
 const MOST_EMPTY_CAPTURES: usize = 1000;
 
 #[derive(Default)]
 struct MissedWork {
     open: FxHashMap<CaptureId, Open>,
     /// Captures that ended with no node and no finding, each with the first work that ran instead.
-    empty: FxHashMap<CaptureId, Option<Stray>>,
+    empty: FxHashMap<CaptureId, Option<UncapturedWork>>,
     /// Where graphs with nodes were captured. Code that cuts a model into pieces makes some empty ones too.
     productive_sites: FxHashSet<StackId>,
-    findings: Findings<Option<Line>>,
+    /// Claims that wait for the first replay: until then, nothing has been computed wrongly.
+    unreplayed: Vec<(Option<Line>, Finding)>,
     empty_launches: Vec<(StackId, Finding)>,
 }
 
-impl Rule for MissedWork {
-    fn observe(&mut self, process: &Process, step: &Step) {
+impl Check for MissedWork {
+    fn on_step(&mut self, process: &Process, step: &Step, out: &mut Sink) {
         match (&step.effect, &step.event.kind) {
             (Effect::Captured(work, capture), _) => self.open.entry(*capture).or_default().add_node(work),
-            (Effect::Ran(work, _), _) => self.follow_stray(process, work, step.stream),
-            (Effect::Replayed(id, _), _) if !self.empty.is_empty() => {
-                process.graphs.get(*id).into_iter().for_each(|graph| self.follow_replay(process, graph, &step.call));
+            (Effect::Ran(work, _), _) => self.follow_uncaptured(process, work, step.stream),
+            (Effect::Replayed(id, _), _) => {
+                if let Some(graph) = process.graphs.get(*id) {
+                    self.follow_replay(process, graph, &step.call, out);
+                }
             }
             (_, Some(Kind::CaptureEnd(_))) => self.judge(process, step),
             _ => {}
         }
+        if process.tally.replays > 0 {
+            self.report_unreplayed(process, Severity::Error, out);
+        }
     }
 
-    fn finish(self: Box<Self>, process: &Process) -> Vec<Finding> {
-        let mut findings = self.findings.into_vec();
-        if process.tally.replays == 0 {
-            // Nothing has been computed wrongly yet.
-            findings.iter_mut().for_each(|finding| finding.severity = Severity::Note);
+    fn at_end(&mut self, process: &Process, out: &mut Sink) {
+        self.report_unreplayed(process, Severity::Note, out);
+        for (site, finding) in self.empty_launches.drain(..).filter(|(site, _)| !self.productive_sites.contains(site)) {
+            out.report(process, Claim::new(finding.severity, site).counting(finding.count), |_| finding);
         }
-        let unexcused = self.empty_launches.into_iter().filter(|(site, _)| !self.productive_sites.contains(site));
-        findings.into_iter().chain(unexcused.map(|(_, finding)| finding)).collect()
     }
 }
 
 impl MissedWork {
-    fn follow_stray(&mut self, process: &Process, work: &Work, stream: StreamId) {
+    fn report_unreplayed(&mut self, process: &Process, most: Severity, out: &mut Sink) {
+        for (line, finding) in self.unreplayed.drain(..) {
+            let claim = Claim::new(finding.severity.min(most), line).counting(finding.count);
+            out.report(process, claim, |severity| Finding { severity, ..finding });
+        }
+    }
+
+    fn follow_uncaptured(&mut self, process: &Process, work: &Work, stream: StreamId) {
         if process.captures.thread_mode(work.call.thread) == CaptureMode::Relaxed {
             return;
         }
         let own = process.capture_of_caller(&work.call);
         for capture in process.captures.open() {
             let is_own = own == Some(capture.id);
-            let strays = &mut self.open.entry(capture.id).or_default().strays;
+            let uncaptured = &mut self.open.entry(capture.id).or_default().uncaptured;
             let is_related = is_own || work.trusted().any(|access| access.buffer.capture == Some(capture.id));
-            if is_related && strays.len() < MOST_STRAYS {
-                strays.push(Stray { work: work.clone(), stream, is_own });
+            if is_related && uncaptured.len() < MOST_UNCAPTURED {
+                uncaptured.push(UncapturedWork { work: work.clone(), stream, is_own });
             }
         }
     }
@@ -107,30 +119,37 @@ impl MissedWork {
         if end.event.result != 0 || !process.tally.intact_since(&capture.began) {
             return;
         }
-        let evidence: Vec<_> = open.strays.iter().filter_map(|stray| open.evidence(stray, &capture.began)).collect();
-        let is_strong = |evidence: &&Evidence| evidence.tie > Tie::MayBeDeliberate;
+        let evidence: Vec<_> =
+            open.uncaptured.iter().filter_map(|missed| open.evidence(missed, &capture.began)).collect();
+        let is_strong = |evidence: &&Evidence| evidence.relation > Relation::MayBeDeliberate;
         if let Some(first) = evidence.iter().find(is_strong).or(evidence.first()) {
-            let line = process.definitions.user_line(first.stray.work.call.stack);
-            self.findings.report(line, || describe(process, first, &evidence, &capture.began));
+            let line = process.definitions.user_line(first.missed.work.call.stack);
+            match self.unreplayed.iter_mut().find(|(known, _)| *known == line) {
+                Some((_, finding)) => finding.count += 1,
+                None => self.unreplayed.push((line, describe(process, first, &evidence, &capture.began))),
+            }
         } else if !open.has_nodes && self.empty.len() < MOST_EMPTY_CAPTURES {
-            self.empty.insert(capture.id, open.strays.first().cloned());
+            self.empty.insert(capture.id, open.uncaptured.first().cloned());
         }
         if open.has_nodes {
             self.productive_sites.insert(capture.began.stack.site());
         }
     }
 
-    fn follow_replay(&mut self, process: &Process, graph: &Graph, replay: &Call) {
-        let Some(stray) = graph.capture.and_then(|capture| self.empty.remove(&capture)) else { return };
-        let by_a_framework = process.definitions.in_graph_trees(&graph.created)
-            || Origins::of(process, &graph.created).has_function("make_graphed_callables");
-        if !graph.nodes.is_empty() || (by_a_framework && stray.is_none()) {
+    fn follow_replay(&mut self, process: &Process, graph: &Graph, replay: &Call, out: &mut Sink) {
+        let Some(missed) = graph.capture.and_then(|capture| self.empty.remove(&capture)) else { return };
+        let by_a_framework = process.definitions.has_role(&graph.created, Roles::MANAGES_POOL)
+            || process.definitions.origins(&graph.created).captures_every_part();
+        if !graph.nodes.is_empty() || (by_a_framework && missed.is_none()) {
             return;
         }
         let site = graph.created.stack.site();
-        let finding = || describe_empty(process, graph, stray.as_ref(), replay);
-        match (&stray, self.empty_launches.iter_mut().find(|(known, _)| *known == site)) {
-            (Some(stray), _) => self.findings.report(process.definitions.user_line(stray.work.call.stack), finding),
+        let finding = || describe_empty(process, graph, missed.as_ref(), replay);
+        match (&missed, self.empty_launches.iter_mut().find(|(known, _)| *known == site)) {
+            (Some(missed), _) => {
+                let line = process.definitions.user_line(missed.work.call.stack);
+                out.report(process, Claim::new(Severity::Warning, line), |_| finding());
+            }
             (None, Some((_, known))) => known.count += 1,
             (None, None) => self.empty_launches.push((site, finding())),
         }
@@ -138,23 +157,29 @@ impl MissedWork {
 }
 
 fn describe(process: &Process, first: &Evidence, all: &[Evidence], began: &Call) -> Finding {
-    let Evidence { tie, stray, access, partner } = *first;
-    let (name, buffer) = (stray.work.action.name(&process.definitions), access.buffer.describe());
-    let (severity, relation) = match tie {
-        Tie::ReadsTheGraph => (Severity::Error, format!("it reads a {buffer} that only a replay will fill")),
-        Tie::FeedsTheGraph => (Severity::Warning, format!("the graph uses the same {buffer}")),
-        Tie::WritesAnOutput => (Severity::Warning, format!("it writes a {buffer} that was allocated for the graph")),
-        Tie::MayBeDeliberate => (Severity::Note, format!("the graph uses the same {buffer}")),
+    let Evidence { relation, missed, access, partner } = *first;
+    let (name, buffer) = (missed.work.action.name(&process.definitions), access.buffer.describe());
+    let is_known_read = missed.work.basis(&access.operand) >= Basis::Known;
+    let (severity, reason) = match relation {
+        Relation::ReadsTheGraph => (
+            if is_known_read { Severity::Error } else { Severity::Warning },
+            format!("it reads a {buffer} that only a replay will fill"),
+        ),
+        Relation::FeedsTheGraph => (Severity::Warning, format!("the graph uses the same {buffer}")),
+        Relation::WritesAnOutput => {
+            (Severity::Warning, format!("it writes a {buffer} that was allocated for the graph"))
+        }
+        Relation::MayBeDeliberate => (Severity::Note, format!("the graph uses the same {buffer}")),
     };
-    let message = format!("{name} ran once during a capture and is not in the graph: {relation}");
-    let mut finding = Finding::new(severity, message, help(stray)).address(access.operand.address);
-    finding = finding.at(process, &stray.work.call, label(stray));
+    let message = format!("{name} ran once during a capture and is not in the graph: {reason}");
+    let mut finding = Finding::new(severity, message, help(missed)).address(access.operand.address);
+    finding = finding.at(process, &missed.work.call, label(missed));
     if let Some(Use { operand, call, action }) = partner {
         let label = format!("captured: {} {} that memory", action.name(&process.definitions), operand.mode.verb());
         finding = finding.at(process, call, label);
     }
-    let mut lines = vec![process.definitions.user_line(stray.work.call.stack)];
-    for other in all.iter().map(|evidence| &evidence.stray.work) {
+    let mut lines = vec![process.definitions.user_line(missed.work.call.stack)];
+    for other in all.iter().map(|evidence| &evidence.missed.work) {
         let line = process.definitions.user_line(other.call.stack);
         if !lines.contains(&line) && lines.len() < 3 {
             lines.push(line);
@@ -168,13 +193,13 @@ fn describe(process: &Process, first: &Evidence, all: &[Evidence], began: &Call)
     finding.at(process, began, "the capture began here")
 }
 
-fn describe_empty(process: &Process, graph: &Graph, stray: Option<&Stray>, replay: &Call) -> Finding {
+fn describe_empty(process: &Process, graph: &Graph, missed: Option<&UncapturedWork>, replay: &Call) -> Finding {
     let message = format!("{} is empty, so replaying it does nothing", graph.id);
-    let finding = match stray {
-        Some(stray) => {
+    let finding = match missed {
+        Some(missed) => {
             let message =
-                format!("{message}: {} ran outside the capture", stray.work.action.name(&process.definitions));
-            Finding::new(Severity::Warning, message, help(stray)).at(process, &stray.work.call, label(stray))
+                format!("{message}: {} ran outside the capture", missed.work.action.name(&process.definitions));
+            Finding::new(Severity::Warning, message, help(missed)).at(process, &missed.work.call, label(missed))
         }
         None => Finding::new(
             Severity::Warning,
@@ -186,16 +211,16 @@ fn describe_empty(process: &Process, graph: &Graph, stray: Option<&Stray>, repla
     finding.at(process, &graph.created, "this capture recorded nothing").at(process, replay, "replayed here")
 }
 
-fn label(stray: &Stray) -> String {
-    match stray.stream.kind {
+fn label(missed: &UncapturedWork) -> String {
+    match missed.stream.kind {
         StreamKind::Legacy | StreamKind::PerThread => "runs on the default stream, which is not being captured".into(),
-        _ => format!("runs on stream {}, which is not being captured", stray.stream.number),
+        _ => format!("runs on stream {}, which is not being captured", missed.stream.number),
     }
 }
 
-fn help(stray: &Stray) -> &'static str {
-    match (stray.stream.kind, &stray.work.action) {
-        _ if !stray.is_own => {
+fn help(missed: &UncapturedWork) -> &'static str {
+    match (missed.stream.kind, &missed.work.action) {
+        _ if !missed.is_own => {
             "each thread has its own current stream: do this work on the capturing thread, or make the capturing \
              stream current in this one"
         }
@@ -203,7 +228,7 @@ fn help(stray: &Stray) -> &'static str {
             "use the Async form of the call on the capturing stream; if it is meant to happen once, move it before \
              the capture"
         }
-        _ if stray.work.call.stack.is_native() => {
+        _ if missed.work.call.stack.is_native() => {
             "give it the capturing stream, as in kernel<<<grid, block, 0, stream>>> or cublasSetStream, or fork its \
              stream inside the capture with cudaEventRecord and cudaStreamWaitEvent, and join it afterwards"
         }

@@ -1,10 +1,10 @@
-//! What the two churn rules share: the price of repeated calls, and when it is worth a warning.
+//! What the two churn rules share: the cost of repeated calls, and when it is worth a warning.
 
 pub mod round_trips;
 
 use super::Threshold;
 use crate::finding::Severity;
-use crate::model::{Call, Process};
+use crate::model::{Call, Process, Progress};
 use crate::words;
 
 pub const SHARE: Threshold = Threshold {
@@ -16,32 +16,29 @@ pub const SHARE: Threshold = Threshold {
 /// Bounds a rule's memory on a program with endless call sites.
 pub const MOST_SITES: usize = 1024;
 
-/// A replay stands for at least this many launches.
-const REPLAY_WEIGHT: u64 = 4;
-
-/// How far the program has come, in GPU work. Time is no measure of that: start-up is slow.
-fn progress(process: &Process) -> u64 {
-    process.tally.launches + REPLAY_WEIGHT * process.tally.replays
-}
+/// Churn that lasts for less than this share of all steps is brief.
+const BRIEF_SHARE: f64 = 0.1;
 
 /// What some calls cost, and the stretch of the run that they lie in.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Price {
+pub struct Cost {
     pub calls: u64,
     pub bytes: u64,
     pub nanoseconds: u64,
     times: (u64, u64),
-    progress: (u64, u64),
+    progress: (Progress, Progress),
 }
 
-impl Price {
+impl Cost {
     pub fn of(process: &Process, call: &Call, nanoseconds: u64, bytes: u64) -> Self {
-        let (times, now) = ((call.time, call.time.saturating_add(nanoseconds)), progress(process));
+        let (times, now) = ((call.time, call.time.saturating_add(nanoseconds)), process.steps.progress());
         Self { calls: 1, bytes, nanoseconds, times, progress: (now, now) }
     }
 
-    pub fn add(&mut self, other: &Price) {
-        let span = |a: (u64, u64), b: (u64, u64)| (a.0.min(b.0), a.1.max(b.1));
+    pub fn add(&mut self, other: &Cost) {
+        fn span<T: Ord>(a: (T, T), b: (T, T)) -> (T, T) {
+            (a.0.min(b.0), a.1.max(b.1))
+        }
         *self = match (self.calls, other.calls) {
             (0, _) => *other,
             (_, 0) => *self,
@@ -67,13 +64,17 @@ impl Price {
         self.percent_of(process.tally.last_time.saturating_sub(process.tally.first_time))
     }
 
-    /// What was over within the first quarter of the run is start-up: a note, or `None` if it was brief as well.
-    /// Only shares count, never the run's length.
-    pub fn severity(&self, process: &Process, rounds: u64, least_percent: f64) -> Option<Severity> {
-        let (before, during) = (self.progress.0, self.progress.1 - self.progress.0);
-        let after = progress(process) - self.progress.1;
-        let is_brief = before + after > (9 * during).max(rounds);
-        if after > (3 * (before + during)).max(rounds) {
+    /// The program's steps while it lasted.
+    pub fn steps(&self, process: &Process) -> f64 {
+        process.steps.between(self.progress.0, self.progress.1)
+    }
+
+    /// What was over in start-up is a note, or `None` if it was brief as well. What was brief is costed against the
+    /// whole run. Only shares count, never the run's length.
+    pub fn severity(&self, process: &Process, least_percent: f64) -> Option<Severity> {
+        let steps = &process.steps;
+        let is_brief = self.steps(process) < BRIEF_SHARE * steps.between(Progress::default(), steps.progress());
+        if steps.is_start_up(self.progress.1) {
             return (!is_brief).then_some(Severity::Note);
         }
         let percent = if is_brief { self.percent_of_run(process) } else { self.percent_while_it_lasted() };

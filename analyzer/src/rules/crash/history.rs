@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use crate::ended_process::site_of;
 use crate::finding::Site;
-use crate::model::code::{compiler_in, vendor_of};
+use crate::knowledge::code::{compiler_in, vendor_of};
 use crate::model::{Buffer, Call, Effect, Process, Source, Step};
 use crate::words;
 

@@ -5,9 +5,10 @@ use std::rc::Rc;
 use graphwatch_protos::trace::{MemoryKind, event::Kind};
 
 use self::census::Census;
-use super::{Findings, Rule, RuleInfo};
+use super::{Check, RuleInfo, rule};
 use crate::finding::{Finding, Severity};
-use crate::model::{Call, Effect, Line, Process, Step, Topics};
+use crate::findings::{Claim, Sink};
+use crate::model::{Call, Effect, Process, Step, Topics};
 use crate::words;
 
 pub const INFO: RuleInfo = RuleInfo {
@@ -45,7 +46,7 @@ for size in sorted(sizes, reverse=True):
 "#,
     thresholds: &[],
     topics: Topics::DRIVER_MEMORY.and(Topics::RARE),
-    start: |_| Box::<OutOfMemory>::default(),
+    start: |_| rule(OutOfMemory::default()),
 };
 
 const OUT_OF_MEMORY: u32 = 2;
@@ -68,24 +69,24 @@ struct Failure {
 struct OutOfMemory {
     latest: Option<Failure>,
     census: Option<Rc<Census>>,
-    survived: Findings<Option<Line>>,
 }
 
-impl Rule for OutOfMemory {
-    fn observe(&mut self, process: &Process, step: &Step) {
+impl Check for OutOfMemory {
+    fn on_step(&mut self, process: &Process, step: &Step, out: &mut Sink) {
         let refused = step.event.result == OUT_OF_MEMORY;
         match &step.event.kind {
-            Some(Kind::AllocatorOutOfMemory(raised)) => self.fail(process, step, raised.bytes, false),
+            Some(Kind::AllocatorOutOfMemory(raised)) => self.fail(process, step, raised.bytes, false, out),
             Some(Kind::Alloc(alloc)) if refused => {
                 self.fail(
                     process,
                     step,
                     alloc.bytes,
                     matches!(alloc.kind(), MemoryKind::Pinned | MemoryKind::Registered),
+                    out,
                 );
             }
-            Some(Kind::BackingCreate(backing)) if refused => self.fail(process, step, backing.bytes, false),
-            Some(Kind::GraphInstantiate(_)) if refused => self.fail(process, step, 0, false),
+            Some(Kind::BackingCreate(backing)) if refused => self.fail(process, step, backing.bytes, false, out),
+            Some(Kind::GraphInstantiate(_)) if refused => self.fail(process, step, 0, false, out),
             Some(Kind::Alloc(_) | Kind::Map(_)) if step.event.result == 0 => {
                 if let Some(failure) = &mut self.latest {
                     let is_as_large =
@@ -97,19 +98,17 @@ impl Rule for OutOfMemory {
         }
     }
 
-    fn finish(mut self: Box<Self>, process: &Process) -> Vec<Finding> {
-        let fatal = self.settle(process).filter(|failure| process.tally.intact_since(&failure.call));
-        fatal
-            .map(|failure| failure.describe(process, Severity::Error))
-            .into_iter()
-            .chain(self.survived.into_vec())
-            .collect()
+    fn at_end(&mut self, process: &Process, out: &mut Sink) {
+        if let Some(fatal) = self.settle(process, out) {
+            let claim = Claim::new(Severity::Error, "fatal").since(&fatal.call);
+            out.report(process, claim, |severity| fatal.describe(process, severity));
+        }
     }
 }
 
 impl OutOfMemory {
-    fn fail(&mut self, process: &Process, step: &Step, bytes: u64, is_pinned: bool) {
-        self.settle(process);
+    fn fail(&mut self, process: &Process, step: &Step, bytes: u64, is_pinned: bool, out: &mut Sink) {
+        self.settle(process, out);
         let was_raised = step.event.result == 0;
         // A census looks at every buffer, so a program that fails at every step shares one for a while.
         let recent = self.census.take().filter(|census| !was_raised && census.is_fresh(step.call.sequence));
@@ -120,14 +119,14 @@ impl OutOfMemory {
     }
 
     /// Files the latest failure if the program has survived it, and returns it if not.
-    fn settle(&mut self, process: &Process) -> Option<Failure> {
+    fn settle(&mut self, process: &Process, out: &mut Sink) -> Option<Failure> {
         let failure = self.latest.take()?;
         if !failure.was_retried && launches(process) < failure.launches + SIGNS_OF_LIFE {
             return Some(failure);
         }
         if failure.was_raised || !failure.was_retried {
             let line = process.definitions.user_line(failure.call.stack);
-            self.survived.report(line, || failure.describe(process, Severity::Note));
+            out.report(process, Claim::new(Severity::Note, line), |severity| failure.describe(process, severity));
         }
         None
     }

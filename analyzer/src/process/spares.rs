@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::{Access, Buffer, Effect, Work};
+use crate::model::{Access, Buffer, Effect, Work};
 
 const MOST_BUFFERS: usize = 1024;
 

@@ -2,10 +2,13 @@
 
 use std::rc::Rc;
 
-use graphwatch_protos::trace::{self, Allocator, Event, MemoryKind, event::Kind, host_sync::Scope, node::Placement};
+use graphwatch_protos::trace::{self, CaptureMode, Event, MemoryKind, event::Kind, host_sync::Scope, node::Placement};
 
-use super::graphs::{Content, Launched};
-use super::{Action, Buffer, Call, Effect, Process, Source, Step, StreamId, Touch, Work};
+use super::Process;
+use crate::knowledge::allocators;
+use crate::knowledge::roles::Roles;
+use crate::model::graphs::{Content, Launched};
+use crate::model::{Action, Buffer, Call, Effect, Source, Step, StreamId, Work};
 
 impl Process {
     /// Takes in what a successful call creates.
@@ -32,8 +35,8 @@ impl Process {
         let mut accesses = self.spares.accesses();
         if let Some(action) = self.resolve_work(kind, call, &mut accesses) {
             if placed.is_none() && capture.is_none() {
-                let moment = self.streams.advance(stream);
-                return Effect::Ran(Work { call: *call, action, accesses }, moment);
+                let position = self.streams.advance(stream);
+                return Effect::Ran(Work { call: *call, action, accesses }, position);
             }
             // A graph keeps its work, which should not hold on to a spare list's room.
             let work = Rc::new(Work { call: *call, action, accesses: accesses.to_vec() });
@@ -48,6 +51,12 @@ impl Process {
             Kind::Alloc(alloc) if alloc.bytes > 0 => {
                 let source = Source::Driver(alloc.kind());
                 let buffer = Rc::new(Buffer::new(source, alloc.address, alloc.bytes, event.context, *call, capture));
+                if (placed.is_some() || alloc.kind() == MemoryKind::StreamOrdered)
+                    && let Some(template) = self.template_of(event, capture)
+                    && let Some(template) = self.graphs.templates.get_mut(template)
+                {
+                    template.allocations.push(buffer.clone());
+                }
                 if placed.is_some() {
                     return Effect::Allocated(self.memory.allocate(buffer, true));
                 }
@@ -63,6 +72,8 @@ impl Process {
             Kind::EventRecord(record) => self.streams.record_event(stream, record.event),
             Kind::EventWait(wait) => self.streams.wait_event(stream, wait.event),
             Kind::StreamValue(value) if value.waits => self.streams.wait_for_all(stream),
+            // The host may be polling the value.
+            Kind::StreamValue(_) => self.streams.sync_stream(stream),
             _ => {}
         }
         self.apply_quietly(event, kind, call, stream);
@@ -75,8 +86,18 @@ impl Process {
             Kind::HostSync(sync) => match sync.scope() {
                 Scope::Stream => self.streams.sync_stream(stream),
                 Scope::Event => self.streams.sync_event(sync.event),
-                Scope::Context => self.streams.sync_context(event.context),
+                Scope::Context => self.sync_context(event.context),
             },
+            Kind::ContextEvent(trace::ContextEvent { context, event, waits }) => {
+                let includes = |inner| self.definitions.context_includes(*context, inner);
+                if *waits {
+                    self.streams.make_contexts_wait(*event, includes);
+                } else {
+                    self.streams.record_contexts(*event, includes);
+                }
+            }
+            Kind::GreenContext(green) => self.definitions.mark_green(green.context),
+            Kind::EventShared(shared) => self.streams.share_event(shared.event),
             Kind::EventDestroy(old) => self.streams.forget_event(old.event),
             Kind::ContextDestroy(old) => self.destroy_context(old.context, call),
             Kind::BackingCreate(new) => self.memory.mappings.create_backing(new.handle, new.imported, call),
@@ -99,12 +120,26 @@ impl Process {
             }
             Kind::NodeDestroy(old) => templates.replace(old.node, Content::Other),
             Kind::NodeInClone(found) => templates.name_node_in_clone(found.clone, found.original, found.node),
+            Kind::NodeUpdatableOnDevice(updatable) => templates.doubt(updatable.node),
+            Kind::ChildGraphHandle(moved) if event.continued => templates.move_into_child(moved.node, moved.graph),
             Kind::ChildGraphHandle(found) => templates.name_child(found.node, found.graph),
             Kind::GraphExecUpdate(update) => self.graphs.update(update.exec, update.graph),
             Kind::NodeEnable(enable) => self.graphs.enable_node(enable.exec, enable.node, enable.enabled),
-            Kind::BackwardCall(_) if !self.definitions.is_autograd_thread(call.thread) => self.backward = Some(*call),
+            Kind::BackwardCall(_) if !self.definitions.is_backward_thread(call.thread) => self.backward = Some(*call),
             _ => {}
         }
+    }
+
+    /// The first release recorded context-wide events by name alone. Not knowing which event, assume a full barrier.
+    pub(super) fn apply_plain_call(&mut self, call: &Call) {
+        let api = self.definitions.text(call.api);
+        if api.ends_with("CtxRecordEvent") || api.ends_with("CtxWaitEvent") {
+            self.streams.sync_contexts(|_| true);
+        }
+    }
+
+    fn sync_context(&mut self, context: u32) {
+        self.streams.sync_contexts(|inner| self.definitions.context_includes(context, inner));
     }
 
     /// Takes in what the call ends or overwrites, once the observers have seen it.
@@ -117,19 +152,19 @@ impl Process {
 
     fn settle_call(&mut self, step: &Step) {
         match (&step.effect, &step.event.kind) {
-            (Effect::Ran(work, moment), kind) => {
-                self.commit(work, moment);
-                // A host function can tell the program how far its stream has come, which is how XLA waits.
-                if blocks_the_host(work, kind) || matches!(work.action, Action::HostFunction) {
-                    self.streams.sync_stream(step.stream);
+            (Effect::Ran(work, position), kind) => {
+                let wait = HostWait::of(work, kind);
+                self.places.commit_work(work, position, wait == HostWait::UntilStaged, &mut self.graphs);
+                match wait {
+                    HostWait::None => {}
+                    HostWait::UntilStaged => self.streams.sync_all_but_latest(step.stream),
+                    HostWait::UntilDone => self.streams.sync_stream(step.stream),
                 }
             }
-            (&Effect::Replayed(id, moment), _) => {
-                self.graphs.count_replay(id, Launched { call: step.call, moment }, &mut self.places);
+            (&Effect::Replayed(id, end), _) => {
+                self.places.commit_replay(id, Launched { call: step.call, moment: end }, &mut self.graphs);
             }
-            (Effect::GraphDestroyed(_), Some(Kind::GraphExecDestroy(old))) => {
-                self.graphs.destroy(old.exec, &mut self.places)
-            }
+            (Effect::GraphDestroyed(_), Some(Kind::GraphExecDestroy(old))) => self.destroy_graph(old.exec),
             (_, Some(Kind::CaptureEnd(end))) => {
                 self.captures.close(step.event, &step.call, step.stream);
                 self.end_capture(end, step);
@@ -139,49 +174,53 @@ impl Process {
         }
     }
 
-    fn commit(&mut self, work: &Work, moment: &super::Moment) {
-        let (kernel, writes_zeros) = (work.action.kernel_name(), work.action.writes_zeros());
-        for access in &work.accesses {
-            if access.operand.mode.may_write() {
-                access.buffer.note_write(&access.operand, &work.call, moment);
-            }
-            if access.operand.trusted && access.operand.mode.writes() {
-                access.buffer.filled_by.set(Some(kernel));
-                access.buffer.zeroed.set(writes_zeros);
-            }
-            access.buffer.read.update(|read| read | access.operand.mode.may_read());
-            if let Some(place) = access.buffer.place.get() {
-                self.places.touch(
-                    place,
-                    Touch { operand: access.operand, call: work.call, moment: *moment },
-                    &mut self.graphs,
-                );
-            }
-        }
-        self.rng_state.follow(work);
-    }
-
     fn allocate(&mut self, buffer: Rc<Buffer>) -> Rc<Buffer> {
-        let capture = buffer.capture;
-        let for_graphs = match buffer.source {
-            Source::Block(Allocator::Torch) => capture.is_some() || self.definitions.in_graph_trees(&buffer.allocated),
-            Source::Driver(MemoryKind::StreamOrdered) => capture.is_some(),
-            _ => false,
-        };
+        let for_graphs = self.is_for_graphs(&buffer);
         let buffer = self.memory.allocate(buffer, for_graphs);
         if buffer.is_pooled() {
-            self.places.adopt(&buffer);
+            self.memories().adopt(&buffer);
         }
         buffer
     }
 
+    /// Whether the new buffer is known to come from memory that is set aside for graphs.
+    #[inline]
+    fn is_for_graphs(&self, buffer: &Buffer) -> bool {
+        match (buffer.source, buffer.capture) {
+            (Source::Driver(kind), capture) => kind == MemoryKind::StreamOrdered && capture.is_some(),
+            (Source::Block(allocator), None) => {
+                allocators::has_private_pools(allocator)
+                    && self.definitions.has_role(&buffer.allocated, Roles::MANAGES_POOL)
+            }
+            (Source::Block(allocator), Some(_)) if allocators::has_private_pools(allocator) => {
+                let is_relaxed = self.captures.thread_mode(buffer.allocated.thread) == CaptureMode::Relaxed;
+                // A runtime that manages its pool warms up in it, which makes its arenas look ordinary.
+                let looks_ordinary = self.memory.is_in_ordinary_arena(buffer.address)
+                    && !self.definitions.has_role(&buffer.allocated, Roles::MANAGES_POOL);
+                !(allocators::may_bypass_private_pool(buffer.bytes) && (is_relaxed || looks_ordinary))
+            }
+            (Source::Block(allocator), Some(_)) => {
+                allocators::retires_captured_blocks(allocator, &self.tally.capabilities)
+            }
+        }
+    }
+
     fn free(&mut self, address: u64, call: &Call, in_graph: bool) -> Effect {
         let buffer = self.memory.free(address, call);
-        if let Some(buffer) = buffer.as_ref().filter(|buffer| !buffer.is_pooled() && !in_graph) {
-            self.places.withdraw(buffer.address, buffer.address, buffer.end(), Some(*call), &mut self.graphs);
-            if buffer.source != Source::Driver(MemoryKind::StreamOrdered) {
-                self.streams.sync_context(buffer.context);
+        match &buffer {
+            Some(buffer) if !in_graph && buffer.is_pooled() => {
+                buffer.awaits_replay.set(true);
+                self.places.memories.mark_changed(buffer, &mut self.graphs);
             }
+            Some(buffer) if !in_graph => {
+                let Buffer { address, context, source, .. } = **buffer;
+                self.places.memories.withdraw(address, address, buffer.end(), Some(*call), &mut self.graphs);
+                // cuMemFree may wait for the device, so assume that it does. These two never do.
+                if !matches!(source, Source::Driver(MemoryKind::StreamOrdered | MemoryKind::Reservation)) {
+                    self.sync_context(context);
+                }
+            }
+            _ => {}
         }
         self.after_free(buffer)
     }
@@ -190,8 +229,8 @@ impl Process {
     fn after_free(&mut self, buffer: Option<Rc<Buffer>>) -> Effect {
         let Some(buffer) = buffer else { return Effect::None };
         buffer.temporary.set(buffer.capture.is_some_and(|capture| self.graphs.capturing.contains_key(&capture)));
-        if let Some(place) = buffer.place.get().filter(|_| !buffer.is_pooled()) {
-            self.places.disturb(place, &mut self.graphs);
+        if !buffer.is_pooled() {
+            self.places.memories.mark_changed(&buffer, &mut self.graphs);
         }
         Effect::Freed(buffer)
     }
@@ -199,7 +238,8 @@ impl Process {
     fn unmap(&mut self, unmap: &trace::Unmap, call: &Call) {
         self.memory.mappings.unmap(unmap.address, unmap.bytes, call);
         let base = self.memory.driver_allocation(unmap.address).map_or(unmap.address, |reserved| reserved.address);
-        self.places.withdraw(base, unmap.address, unmap.address.saturating_add(unmap.bytes), None, &mut self.graphs);
+        let end = unmap.address.saturating_add(unmap.bytes);
+        self.places.memories.withdraw(base, unmap.address, end, None, &mut self.graphs);
     }
 
     fn destroy_context(&mut self, context: u32, call: &Call) {
@@ -213,9 +253,30 @@ impl Process {
     }
 }
 
-/// A copy to pageable memory returns only when it is done, and so does a synchronous one with a host side.
-fn blocks_the_host(work: &Work, kind: &Option<Kind>) -> bool {
-    let (Action::Copy { pageable, to_host }, Some(Kind::Copy(copy))) = (&work.action, kind) else { return false };
-    let has_host_side = pageable.is_some() || work.accesses.iter().any(|access| access.buffer.is_host());
-    (copy.blocking && has_host_side) || (*to_host && pageable.is_some())
+/// How long the host waits for a piece of work, as CUDA's "API synchronization behavior" has it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum HostWait {
+    None,
+    /// For the work before it, and until its source has been copied to a staging buffer.
+    UntilStaged,
+    UntilDone,
+}
+
+impl HostWait {
+    #[inline]
+    fn of(work: &Work, kind: &Option<Kind>) -> Self {
+        match (&work.action, kind) {
+            // A host function can tell the program how far its stream has come.
+            (Action::HostFunction, _) => Self::UntilDone,
+            (Action::Copy { pageable: Some(_), to_host: true }, _) => Self::UntilDone,
+            (Action::Copy { pageable, .. }, Some(Kind::Copy(copy))) if copy.blocking && work.has_host_side() => {
+                if pageable.is_some() {
+                    Self::UntilStaged
+                } else {
+                    Self::UntilDone
+                }
+            }
+            _ => Self::None,
+        }
+    }
 }

@@ -1,9 +1,9 @@
-//! Recognises PyTorch's random-number seed and offset, which it fills just before a capture and before each replay.
+//! Recognises a random-number generator's seed and offset, which a framework fills just before a capture and before each replay.
 //! They are no input of the program's, and the fill before a capture is ordered with nothing.
 
 use std::rc::Rc;
 
-use super::{Buffer, Call, Work};
+use crate::model::{Buffer, Call, Work};
 
 /// A seed and an offset for each of a few generators.
 const MOST_FILLS: usize = 16;
@@ -26,7 +26,7 @@ impl RngState {
     /// Fills made from within the very Python call that begins a capture or replays are the framework's own.
     pub fn claim(&mut self, call: &Call) {
         for (fill, buffer) in self.recent_fills.extract_if(.., |(fill, _)| fill.thread == call.thread) {
-            if fill.stack.python == call.stack.python {
+            if fill.stack.is_same_python_call(call.stack) {
                 buffer.internal.set(true);
             }
         }

@@ -23,7 +23,9 @@ impl Holders {
         if self.levels.is_empty() {
             self.forgotten = 0;
         }
-        if let Some(produced) = produced.filter(|_| before.is_some_and(|before| count > before)) {
+        if let Some(produced) = produced
+            && before.is_some_and(|before| count > before)
+        {
             if self.levels.len() == MOST_LEVELS {
                 self.levels.drain(..MOST_LEVELS / 2);
                 self.forgotten += MOST_LEVELS as u64 / 2;
@@ -32,16 +34,12 @@ impl Holders {
         }
     }
 
-    /// How many earlier replays' results are still held.
-    pub fn kept(&self) -> u64 {
-        self.levels.len() as u64 + self.forgotten
+    /// How many earlier replays' results are still held. `None` if no references have been counted.
+    pub fn held(&self) -> Option<u64> {
+        self.count.and(Some(self.levels.len() as u64 + self.forgotten))
     }
 
-    pub fn latest_kept(&self) -> Option<Call> {
+    pub fn latest_held(&self) -> Option<Call> {
         self.levels.last().map(|&(_, produced)| produced)
-    }
-
-    pub fn are_counted(&self) -> bool {
-        self.count.is_some()
     }
 }

@@ -1,4 +1,4 @@
-//! Folds the repeats of one cause into one finding.
+//! The released way for a rule to fold its findings.
 
 use std::hash::Hash;
 
@@ -9,6 +9,7 @@ use crate::finding::Finding;
 /// Bounds a rule's memory on a trace in which everything goes wrong.
 const MOST_CAUSES: usize = 1000;
 
+/// Folds the repeats of one cause into one finding.
 pub struct Findings<Cause> {
     positions: FxHashMap<Cause, usize>,
     findings: Vec<Finding>,

@@ -1,0 +1,92 @@
+//! How the memory behind a graph's operand has ended: with its allocation, or with the backing of its mapping.
+
+use std::rc::Rc;
+
+use super::{GraphMemories, GraphMemory, Model};
+use crate::knowledge::Mode;
+use crate::model::graphs::{GraphOperand, Use};
+use crate::model::memory::Mapping;
+use crate::model::{Buffer, Call, Graph};
+
+pub enum End {
+    /// `owner` has the address now.
+    Freed {
+        free: Call,
+        owner: Option<Rc<Buffer>>,
+    },
+    Unmapped {
+        unmap: Call,
+    },
+    /// The range came back with other memory, and nothing has written the buffer since.
+    Remapped {
+        unmap: Call,
+        map: Call,
+    },
+}
+
+impl End {
+    /// The call that took the memory's backing away, if that is how it ended.
+    pub fn unmap(&self) -> Option<&Call> {
+        match self {
+            Self::Freed { .. } => None,
+            Self::Unmapped { unmap } | Self::Remapped { unmap, .. } => Some(unmap),
+        }
+    }
+}
+
+pub struct DeadUse {
+    pub(super) index: usize,
+    pub buffer: Rc<Buffer>,
+    pub used: Use,
+    pub end: End,
+}
+
+pub fn dead_use(model: &Model, memories: &GraphMemories, graph: &Graph, index: usize) -> Option<DeadUse> {
+    let operand = graph.operands().get(index)?;
+    let (buffer, memory) = (&operand.buffer, memories.get(operand.memory())?);
+    let dead = |used: &Use, end| DeadUse { index, buffer: buffer.clone(), used: used.clone(), end };
+    if let Some(free) = free_of(model, memory, buffer) {
+        let used = operand.trusted_uses().next()?;
+        return Some(dead(used, End::Freed { free, owner: model.memory.owner(used.operand.address).cloned() }));
+    }
+    if !memory.was_unmapped {
+        return None;
+    }
+    operand.trusted_uses().find_map(|used| {
+        let mapping = model.memory.mappings.at(used.operand.address)?;
+        match (mapping.unmapped, mapping.emptied) {
+            (Some(unmap), _) => Some(dead(used, End::Unmapped { unmap })),
+            (None, Some(unmap)) if needs_lost_contents(model, memory, operand, used, mapping, &unmap) => {
+                Some(dead(used, End::Remapped { unmap, map: mapping.mapped }))
+            }
+            _ => None,
+        }
+    })
+}
+
+/// A block that is freed inside a private pool stays the graph's until the pool itself goes back to the driver.
+fn free_of(model: &Model, memory: &GraphMemory, buffer: &Buffer) -> Option<Call> {
+    let Some(free) = buffer.freed() else { return memory.released };
+    let stays_in_pool = (buffer.is_pooled() && !buffer.awaits_replay.get()) || model.memory.is_private(buffer.address);
+    (memory.released.is_some() || !stays_in_pool).then_some(free)
+}
+
+fn needs_lost_contents(
+    model: &Model,
+    memory: &GraphMemory,
+    operand: &GraphOperand,
+    used: &Use,
+    mapping: &Mapping,
+    unmap: &Call,
+) -> bool {
+    let buffer = &operand.buffer;
+    let had_contents = buffer.allocated.sequence < unmap.sequence && buffer.last_write().is_some();
+    // A cache that starts empty and is kept by the graph's own kernels needs no refill.
+    let may_be_a_cache = used.operand.mode == Mode::Unknown && (buffer.is_zeroed() || !buffer.is_initialized());
+    let mapped = mapping.mapped.sequence;
+    let is_refilled = || {
+        memory.written_since(mapped)
+            || memory.operands(model.graphs).any(|(graph, each)| each.writes && graph.last_sequence() > mapped)
+    };
+    operand.is_input() && !buffer.is_internal() && had_contents && !may_be_a_cache && !is_refilled()
+}

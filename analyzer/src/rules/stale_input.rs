@@ -1,0 +1,185 @@
+use rustc_hash::FxHashMap;
+
+use super::{Check, RuleInfo, rule};
+use crate::dataflow::{Flow, Origin, Succession};
+use crate::finding::{Finding, Severity};
+use crate::findings::{Claim, Sink};
+use crate::knowledge::allocators::SMALLEST_BLOCK;
+use crate::knowledge::frames::is_plumbing;
+use crate::model::graphs::GraphOperand;
+use crate::model::{Buffer, Call, Graph, StackId, Topics};
+use crate::process::Process;
+
+pub const INFO: RuleInfo = RuleInfo {
+    name: "stale-input",
+    summary: "the program updates a tensor that the graph does not read",
+    page: PAGE,
+    thresholds: &[],
+    topics: Topics::FLOWS,
+    start: |_| rule(StaleInput::default()),
+};
+
+const PAGE: &str = r"A graph reads the memory that its inputs had at capture. Assigning a new tensor to the same Python name changes nothing that
+the graph can see, so every replay computes with the old value. (If the old tensor is freed as well, that is
+`graph-use-after-free`.)
+
+Bad:
+
+    position = position + 1       # a new tensor
+    graph.replay()
+
+Good:
+
+    position.add_(1)              # or position.copy_(new)
+    graph.replay()
+
+It fires when an input is never rewritten, while the program makes new values for it between replays:
+
+- a line that once read the input goes on reading what it made of it; or
+- tensors of the input's size are made and never read, and the input is evidently waiting for them. It came from the
+  same line, or it still holds zeros, or the graph gets nothing new at all.
+
+Limits:
+
+- It takes three replays to show.
+- Where the successor has another use, and the graph has other fresh inputs, the input may be constant by design: that is a note.
+- Rebinding to a tensor that already exists makes no call, and is missed.
+- An input straight from `cudaMalloc` is missed: it may be the arena of an allocator that graphwatch cannot see.
+";
+
+/// The new values, each with a replay of its own, that tell a loop from set-up.
+const LEAST_VALUES: u64 = 3;
+const MOST_SITES: usize = 1 << 14;
+
+/// The tensors of one size from one call site that were never read.
+struct UnreadTensors {
+    first: Call,
+    count: u64,
+    last_replay: u64,
+}
+
+#[derive(Default)]
+struct StaleInput {
+    unread: FxHashMap<(StackId, u64), UnreadTensors>,
+}
+
+impl Check for StaleInput {
+    fn on_flow(&mut self, process: &Process, flow: &Flow, out: &mut Sink) {
+        match flow {
+            Flow::Succeeded(series) if series.successors + 1 >= LEAST_VALUES => judge_series(process, series, out),
+            Flow::CopiedBack(line) => out.excuse(("series", line)),
+            Flow::Unread { buffer, write, origin } => self.count_unread(process, buffer, write, *origin, out),
+            _ => {}
+        }
+    }
+}
+
+fn judge_series(process: &Process, series: &Succession, out: &mut Sink) {
+    let Some(memory) = process.memories().get(series.input) else { return };
+    let Some((graph, input)) = memory.operands(&process.graphs).max_by_key(|(graph, _)| graph.last_sequence()) else {
+        return;
+    };
+    let has_run_twice = graph.previous_replay.is_some_and(|previous| previous.sequence > series.started.sequence);
+    if has_run_twice && is_stale(process, input, &series.started) {
+        let severity =
+            if series.has_other_purpose && !repeats_itself(graph) { Severity::Note } else { Severity::Warning };
+        let claim = Claim::new(severity, ("series", series.line)).or(series.line).since(&series.started);
+        let label = "its successor is made here, and never reaches the graph";
+        out.report(process, claim, |severity| describe(process, graph, input, severity, &series.latest, label));
+    }
+}
+
+impl StaleInput {
+    fn count_unread(&mut self, process: &Process, buffer: &Buffer, write: &Call, origin: Origin, out: &mut Sink) {
+        // Kernels leave many by-products unread, but those are freed at once, and not held across a replay.
+        let held_since = if origin == Origin::WrittenCopy { 0 } else { write.sequence };
+        let Some(graph) = process.graphs.replayed_since(held_since).next() else { return };
+        if self.unread.len() == MOST_SITES {
+            process.note_cap("stale-input met too many sizes of unread tensors, and forgot the earlier ones");
+            self.unread.clear();
+        }
+        let new = UnreadTensors { first: *write, count: 0, last_replay: 0 };
+        let unread = self.unread.entry((write.stack.site(), buffer.bytes)).or_insert(new);
+        if std::mem::replace(&mut unread.last_replay, graph.last_sequence()) == graph.last_sequence() {
+            return;
+        }
+        unread.count += 1;
+        if unread.count >= LEAST_VALUES
+            && let Some(input) = waiting_input(process, graph, buffer, origin, &unread.first)
+        {
+            let claim = Claim::new(Severity::Warning, process.definitions.user_line(write.stack)).since(&unread.first);
+            let label = "a tensor of its size is made here between replays, and nothing ever reads it";
+            out.report(process, claim, |severity| describe(process, graph, input, severity, write, label));
+        }
+    }
+}
+
+/// Each replay computes just what the last one did.
+fn repeats_itself(graph: &Graph) -> bool {
+    graph.fresh_run == 0 && !graph.footprint.stateful
+}
+
+/// An input that is still alive, and that nothing has written since `since`.
+fn is_stale(process: &Process, input: &GraphOperand, since: &Call) -> bool {
+    let (buffer, Some(memory)) = (&input.buffer, process.memories().get(input.memory())) else { return false };
+    let is_the_programs =
+        buffer.freed().is_none() && buffer.is_one_value() && !buffer.is_foreign() && !buffer.is_internal();
+    let is_written = || memory.operands(&process.graphs).any(|(_, operand)| operand.writer().is_some());
+    input.is_input() && is_the_programs && !memory.written_since(since.sequence) && !is_written()
+}
+
+/// The input that tensors like `unread` were most likely meant for.
+fn waiting_input<'a>(
+    process: &Process,
+    graph: &'a Graph,
+    unread: &Buffer,
+    origin: Origin,
+    since: &Call,
+) -> Option<&'a GraphOperand> {
+    let line = |buffer: &Buffer| process.definitions.user_line(buffer.allocated.stack);
+    // A benchmark replays on the same inputs, and throws away what it computes from them and from the outputs.
+    let (is_new_data, is_fed) = (origin != Origin::GraphMemory, graph.fresh_run > 0);
+    let is_placeholder = |input: &Buffer| {
+        // A module's zero bias is no placeholder, and among small tensors an equal size means nothing.
+        let is_own =
+            process.definitions.python_frames(&input.allocated).next().is_none_or(|(file, _)| !is_plumbing(file));
+        input.is_zeroed() && is_own && if is_fed { unread.bytes > SMALLEST_BLOCK } else { is_new_data }
+    };
+    let stale =
+        graph.operands().iter().filter(|input| input.buffer.bytes == unread.bytes && is_stale(process, input, since));
+    let reasons = stale.map(|input| {
+        let same_line = is_new_data && line(&input.buffer) == line(unread);
+        ([same_line, is_placeholder(&input.buffer), is_new_data && repeats_itself(graph)], input)
+    });
+    let waiting = reasons.filter(|(reasons, _)| reasons.contains(&true));
+    waiting.max_by_key(|(reasons, input)| (*reasons, input.buffer.id())).map(|(_, input)| input)
+}
+
+fn describe(
+    process: &Process,
+    graph: &Graph,
+    input: &GraphOperand,
+    severity: Severity,
+    new: &Call,
+    label: &str,
+) -> Finding {
+    let buffer = &input.buffer;
+    let message = format!(
+        "{} keeps reading the same {}, while the program makes new ones in its place",
+        graph.id,
+        buffer.describe()
+    );
+    let help = format!(
+        "write the new value into the one that was captured ({}) instead of rebinding its name or writing to a copy of it",
+        process.framework(new, Some(buffer)).in_place()
+    );
+    let mut finding = Finding::new(severity, message, help).at(process, new, label);
+    if let Some(replay) = graph.last_replay {
+        finding = finding.at(process, &replay.call, "replayed here, on the old value");
+    }
+    if let Some(used) = input.trusted_uses().next() {
+        let node = used.work.action.name(&process.definitions);
+        finding = finding.at(process, &used.work.call, format!("the input's address was captured here, by {node}"));
+    }
+    finding.at(process, &buffer.allocated, "the input was allocated here").address(buffer.address)
+}
