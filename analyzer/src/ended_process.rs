@@ -44,7 +44,7 @@ impl EndedProcess {
             tally: process.tally.clone(),
             endings: process.endings.clone(),
             captures: process.captures.count().into(),
-            steps: process.steps.count(),
+            steps: process.steps.loops().steps(),
             caps: process.caps(),
             last_replayed: process.threads.last_replay.map(|(graph, _)| graph),
             threads: if exited { Vec::new() } else { threads_of(process) },

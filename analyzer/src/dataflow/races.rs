@@ -185,7 +185,7 @@ fn conflicting_uses(operand: &GraphOperand, other: Operand, other_basis: Basis) 
     let guessed_writer = if other.mode == Mode::Read { operand.writer() } else { None };
     let is_copied_out = other.mode == Mode::Read && other.bytes > 0 && operand.buffer.is_zeroed();
     operand.trusted_uses().filter(move |used| used.operand.overlaps(&other)).filter_map(move |used| {
-        let own = used.operand.mode.writes().then(|| used.basis());
+        let own = used.operand.mode.writes().then(|| operand.basis_of_write(used));
         let theirs = other.mode.writes().then_some(other_basis);
         let is_guessed = guessed_writer.is_some_and(|writer| std::ptr::eq(writer, used))
             || (is_copied_out && used.operand.mode == Mode::Unknown);

@@ -32,6 +32,8 @@ pub struct ReplayResult {
     pub held: Option<u64>,
     /// The replay of the latest of those.
     pub latest_held: Option<Call>,
+    /// The program kept the last of the lost results, or did so earlier and has lost one before each result since.
+    pub keeps_lost: bool,
     /// `backward()` was called since, or its difference from itself went into `exp`, as in a policy gradient's ratio.
     pub differentiated: bool,
     pub reads: Vec<Reads>,
@@ -72,6 +74,7 @@ pub struct Reads {
 struct Output {
     result: Option<Box<ReplayResult>>,
     holders: Holders,
+    keeps_lost: bool,
     usual_launches: FxHashMap<Reader, u64>,
 }
 
@@ -151,6 +154,10 @@ impl Results {
             if output.result.as_ref().is_none_or(|old| old.replay != result.replay) {
                 output.retire(flows);
                 (result.held, result.latest_held) = (output.holders.held(), output.holders.latest_held());
+                // References rise only the first time that a loop's variables take a result.
+                output.keeps_lost =
+                    result.lost > 0 && (output.keeps_lost || result.latest_held == result.previous_replay);
+                result.keeps_lost = output.keeps_lost;
                 result.differentiated = self.last_backward > result.replay.sequence;
                 output.result = Some(Box::new(result));
             }
@@ -213,9 +220,10 @@ fn latest_result(model: &Model, memory: &GraphMemory, access: &Access) -> Option
     let writers = replayed().filter(|(_, (_, operand))| operand.may_write).filter_map(|(each, (graph, operand))| {
         let writer = operand.writer()?;
         // A plain allocation may be an arena that holds many values.
-        (access.buffer.is_one_value() || writer.operand.overlaps(&access.operand)).then_some((each, graph, writer))
+        (access.buffer.is_one_value() || writer.operand.overlaps(&access.operand))
+            .then_some((each, graph, operand, writer))
     });
-    let (since, graph, writer) = writers.max_by_key(|(_, graph, _)| graph.last_sequence())?;
+    let (since, graph, operand, writer) = writers.max_by_key(|(_, graph, ..)| graph.last_sequence())?;
     let is_read_by_a_graph = replayed().any(|(_, (other, operand))| other.id != graph.id && operand.reads);
     let unread = graph.replays.saturating_sub(since.earlier_replays + 1);
     let lost = if is_read_by_a_graph { 0 } else { unread.min(graph.fresh_run) };
@@ -225,12 +233,13 @@ fn latest_result(model: &Model, memory: &GraphMemory, access: &Access) -> Option
         replay: graph.last_replay?.call,
         previous_replay: graph.previous_replay,
         captured: writer.work.call,
-        basis: writer.basis().max(Basis::Guessed),
+        basis: operand.basis_of_write(writer),
         lost,
         lost_at_same_site: lost.min(graph.site_run.saturating_sub(1)),
         stateful: graph.footprint.stateful,
         held: None,
         latest_held: None,
+        keeps_lost: false,
         differentiated: false,
         reads: Vec::new(),
     })

@@ -108,7 +108,7 @@ impl Process {
             self.tally.count(&step);
             self.threads.follow(&step);
             if !matches!(step.effect, Effect::Allocated(_) | Effect::Freed(_)) && !self.in_snapshot {
-                self.steps.follow(&step);
+                self.steps.follow(&step, &self.graphs, &self.definitions);
             }
             let Self { definitions, streams, memory, graphs, .. } = self;
             self.places.follow(&Model { definitions, streams, memory, graphs, replays: self.tally.replays }, &step);

@@ -1,12 +1,13 @@
 //! A replay's uses of freed memory. Device and pinned memory each have a rule on top.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use crate::dataflow::{DeadUse, End};
 use crate::finding::{Finding, Severity};
 use crate::findings::{Claim, Sink};
 use crate::knowledge::roles::Roles;
-use crate::model::{Buffer, Call, Graph};
+use crate::model::{Buffer, Call, Graph, Line, StackId};
 use crate::process::Process;
 use crate::words;
 
@@ -32,15 +33,13 @@ pub fn report<'a>(
         }
         _ => None,
     };
-    // A capture's temporaries are freed by many lines, and have one cause.
-    let cause = |each: &Dangling| {
-        process.definitions.user_line(if each.dead.buffer.is_temporary() {
-            graph.created.stack
-        } else {
-            each.free.stack
-        })
-    };
     let mut all: Vec<_> = uses.filter_map(judge).collect();
+    let causes = causes(process, &all);
+    // A capture's temporaries have one cause, whichever lines free them.
+    let cause = |each: &Dangling| match each.dead.buffer.is_temporary() {
+        true => process.definitions.user_line(graph.created.stack),
+        false => causes[&each.free.stack],
+    };
     all.sort_by_key(|each| (cause(each), Reverse(each.severity), each.owner.is_none(), each.free.sequence));
     for group in all.chunk_by(|one, other| cause(one) == cause(other)) {
         // A lost event could have pointed the graph elsewhere.
@@ -52,6 +51,17 @@ pub fn report<'a>(
             }
         });
     }
+}
+
+/// The line to blame for each stack that freed. A line that frees is also blamed for what its callees free.
+fn causes(process: &Process, all: &[Dangling]) -> BTreeMap<StackId, Option<Line>> {
+    let line = |call: &Call| process.definitions.user_line(call.stack);
+    let frees: BTreeMap<_, _> = all.iter().map(|each| (each.free.stack, each.free)).collect();
+    let blame = |free: &Call| {
+        let mut others = frees.values().copied().filter(|other| line(other) != line(free));
+        line(others.find(|outer| process.definitions.is_within_line(free, outer)).unwrap_or(free))
+    };
+    frees.iter().map(|(&stack, free)| (stack, blame(free))).collect()
 }
 
 fn severity(process: &Process, graph: &Graph, buffer: &Buffer, owner: Option<&Buffer>) -> Option<Severity> {

@@ -42,7 +42,7 @@ An output holds one result, so the rule fires when the program reads it as if it
 - a line reads it more often than it used to, while kept results pile up;
 - a result is kept, overwritten before it is read, and the next one is read twice.
 
-It also explains torch.compile's own error. That is the only `error`, since a launch names an address and not a tensor.
+It also explains torch.compile's own error.
 
 Limits:
 
@@ -50,7 +50,7 @@ Limits:
 - Kept results are seen only with `adapter:torch-holders`; `coverage` lists it. It does not count references to a
   container around the output, nor those from CuPy or DLPack.
 - `out - out` is taken for `x - x.detach()` when `backward()` follows or it goes into `exp`, and no replay went unread.
-  Otherwise `x - x.detach()` is reported, since the two make the same calls.
+  Otherwise `x - x.detach()` gets a warning, since the two make the same calls.
 ";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -102,7 +102,14 @@ fn judge(process: &Process, result: &ReplayResult, out: &mut Sink) {
     // Different operations may read one result for reasons of their own, so their count has to match more than once.
     let by_several = || result.reads.iter().find_map(|reads| Some((by_several_operations(result, reads)?, reads, 2)));
     if let Some((evidence, reads, times)) = by_one.or_else(by_several) {
-        let claim = Claim::new(Severity::Warning, process.definitions.user_line(reads.first.stack));
+        // A launch names an address and not a tensor, so an error takes a second sign that there was another result.
+        let is_confirmed = match evidence {
+            Evidence::AgainstItself => result.lost > 0,
+            Evidence::OnceForEachResult => result.held >= Some(2),
+            Evidence::MoreThanUsual | Evidence::InPlaceOfTheLost => false,
+        };
+        let severity = if is_confirmed { Severity::Error } else { Severity::Warning };
+        let claim = Claim::new(severity, process.definitions.user_line(reads.first.stack));
         let claim = claim.resting_on(result.basis).since(&previous).after(times);
         out.report(process, claim, |severity| describe(process, result, reads, evidence, severity));
     }
@@ -134,16 +141,13 @@ fn by_one_operation(result: &ReplayResult, reads: &Reads) -> Option<Evidence> {
 
 fn by_several_operations(result: &ReplayResult, reads: &Reads) -> Option<Evidence> {
     let held = result.held.unwrap_or(0);
-    let may_have_kept_the_lost = match result.held {
-        Some(_) => kept_the_lost(result) || (held >= 2 && result.lost_at_same_site == 0),
-        None => reads.most_operands == 2 && result.lost_at_same_site == 0,
-    };
+    let may_keep_lost = result.keeps_lost || (result.held.is_none() && reads.most_operands == 2);
     if held >= 2 && result.operands_on_line_of(reads) == held + 1 {
         Some(Evidence::OnceForEachResult)
     } else {
         let is_read_twice = result.reads.iter().map(|each| each.operands).sum::<u64>() >= 2;
-        (result.lost == 1 && may_have_kept_the_lost && is_read_twice && !result.stateful)
-            .then_some(Evidence::InPlaceOfTheLost)
+        let loses_one = result.lost == 1 && result.lost_at_same_site == 0 && !result.stateful;
+        (loses_one && may_keep_lost && is_read_twice).then_some(Evidence::InPlaceOfTheLost)
     }
 }
 

@@ -21,8 +21,11 @@ pub struct PoolWrite {
 }
 
 impl PoolWrite {
-    /// How it is known to be a write.
+    /// How it is known to be a write. A guess is confirmed when a later node reads what it wrote.
     pub(crate) fn basis(&self) -> Basis {
+        if self.consumed {
+            return Basis::Known;
+        }
         let own = self.writer.trusted().filter(|access| Rc::ptr_eq(&access.buffer, &self.buffer));
         let writes = own.filter(|access| access.operand.mode.writes());
         writes.map(|access| self.writer.basis(&access.operand)).max().unwrap_or(Basis::Guessed)

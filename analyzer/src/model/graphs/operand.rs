@@ -46,6 +46,13 @@ impl GraphOperand {
         self.uses.push(Use { operand, work: work.clone() });
     }
 
+    /// How it is known that the graph writes the buffer, given a use that is taken to. One that was allocated in a
+    /// capture and never written outside can have got its contents from nowhere else.
+    pub(crate) fn basis_of_write(&self, used: &Use) -> Basis {
+        let is_made_by_a_graph = self.buffer.capture.is_some() && self.buffer.last_write().is_none();
+        used.basis().max(if is_made_by_a_graph { Basis::Known } else { Basis::Guessed })
+    }
+
     pub(crate) fn memory(&self) -> MemoryId {
         self.place
     }

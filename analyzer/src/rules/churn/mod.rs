@@ -66,15 +66,15 @@ impl Cost {
 
     /// The program's steps while it lasted.
     pub fn steps(&self, process: &Process) -> f64 {
-        process.steps.between(self.progress.0, self.progress.1)
+        process.steps.loops().between(self.progress.0, self.progress.1)
     }
 
     /// What was over in start-up is a note, or `None` if it was brief as well. What was brief is costed against the
     /// whole run. Only shares count, never the run's length.
     pub fn severity(&self, process: &Process, least_percent: f64) -> Option<Severity> {
-        let steps = &process.steps;
-        let is_brief = self.steps(process) < BRIEF_SHARE * steps.between(Progress::default(), steps.progress());
-        if steps.is_start_up(self.progress.1) {
+        let loops = process.steps.loops();
+        let is_brief = self.steps(process) < BRIEF_SHARE * loops.between(Progress::default(), process.steps.progress());
+        if loops.is_start_up(self.progress.1) {
             return (!is_brief).then_some(Severity::Note);
         }
         let percent = if is_brief { self.percent_of_run(process) } else { self.percent_while_it_lasted() };
