@@ -14,6 +14,7 @@ mod inspect;
 mod native_frames;
 mod newer_calls;
 mod python_stacks;
+mod ranks;
 mod real_traces;
 mod recorded_calls;
 mod routes;
