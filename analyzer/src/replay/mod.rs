@@ -22,7 +22,7 @@ impl Observer for () {
 }
 
 impl<A: Observer> Observer for Option<A> {
-    #[inline(always)]
+    #[inline]
     fn observe(&mut self, index: usize, process: &Process, step: &Step, topics: Topics) {
         if let Some(observer) = self {
             observer.observe(index, process, step, topics);
@@ -31,7 +31,7 @@ impl<A: Observer> Observer for Option<A> {
 }
 
 impl<A: Observer, B: Observer> Observer for (A, B) {
-    #[inline(always)]
+    #[inline]
     fn observe(&mut self, index: usize, process: &Process, step: &Step, topics: Topics) {
         self.0.observe(index, process, step, topics);
         self.1.observe(index, process, step, topics);
@@ -104,7 +104,7 @@ impl Verdict {
 struct Audiences(Vec<Option<Vec<usize>>>);
 
 impl Audiences {
-    #[inline(always)]
+    #[inline]
     fn of(&mut self, topics: Topics, rules: &[&RuleInfo]) -> &[usize] {
         if self.0.get(topics.index()).is_none_or(Option::is_none) {
             self.work_out(topics, rules);

@@ -76,7 +76,7 @@ struct Costs {
 }
 
 impl Costs {
-    #[inline(always)]
+    #[inline]
     fn observe(&mut self, process: &Process, step: &Step, topics: Topics) {
         let Process { memory, definitions, .. } = process;
         if step.call.api != 0 && !step.event.continued && !process.in_snapshot {
@@ -132,7 +132,7 @@ pub struct Summary {
 }
 
 impl Observer for Summary {
-    #[inline(always)]
+    #[inline]
     fn observe(&mut self, index: usize, process: &Process, step: &Step, topics: Topics) {
         if self.processes.len() <= index {
             self.processes.resize_with(index + 1, Default::default);

@@ -27,7 +27,7 @@ pub struct Peak {
 
 impl Peak {
     /// `parts` make up the `bytes` now in use: the call that took each, and its size.
-    #[inline(always)]
+    #[inline]
     pub fn follow<I>(&mut self, bytes: u64, definitions: &Definitions, parts: impl FnOnce() -> I)
     where
         I: Iterator<Item = (Call, u64)>,

@@ -69,7 +69,10 @@ impl Ranges {
         if !board.window.shows(start, duration) {
             return;
         }
-        let name = Some(process.definitions.text(range.name)).filter(|name| !name.is_empty()).unwrap_or("range");
+        let name = match process.definitions.text(range.name) {
+            "" => "range",
+            name => name,
+        };
         let slice = Slice { category: "nvtx", name, start, duration, ..Slice::default() };
         match range.thread {
             Some(thread) => {

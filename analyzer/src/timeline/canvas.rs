@@ -39,6 +39,8 @@ pub struct Slice<'a> {
     pub name: &'a str,
     pub start: u64,
     pub duration: u64,
+    /// Details that many slices share. They come before the others.
+    pub shared_details: &'a [(Text, Text)],
     pub details: &'a [(&'a str, Value<&'a str>)],
     pub arrows: &'a [Arrow],
 }
@@ -111,7 +113,8 @@ impl Canvas {
     }
 
     pub fn slice(&mut self, track: Track, slice: &Slice) {
-        let &Slice { category, name, start, duration, details, arrows } = slice;
+        let &Slice { category, name, start, duration, shared_details, details, arrows } = slice;
+        self.items.extend(shared_details.iter().map(|&(name, text)| Item::Detail(name, Value::Text(text))));
         for &(name, value) in details {
             let value = match value {
                 Value::Text(text) => Value::Text(self.text(text)),
@@ -136,7 +139,7 @@ impl Canvas {
         Track(self.tracks - 1)
     }
 
-    fn text(&mut self, text: &str) -> Text {
+    pub fn text(&mut self, text: &str) -> Text {
         if let Some(&known) = self.texts.get(text) {
             return known;
         }

@@ -83,11 +83,11 @@ impl Spans {
             if !starts_arrows && !board.window.shows(start, duration) {
                 continue;
             }
-            let source = sheet.source(board.stacks, process, &span.began);
-            let mut details = source.details();
-            details.extend(span.graph.map(|(_, nodes)| ("nodes", Value::Number(nodes as u64))));
+            let shared_details = &sheet.source(board, process, &span.began);
+            let nodes = span.graph.map(|(_, nodes)| ("nodes", Value::Number(nodes as u64)));
             let (name, arrows) = (&span.name(), &span.arrows);
-            let slice = Slice { category: "capture", name, start, duration, details: &details, arrows };
+            let slice =
+                Slice { category: "capture", name, start, duration, shared_details, details: nodes.as_slice(), arrows };
             // Its arrows may end at replays that are already in the file.
             board.canvas.ignores_cap = starts_arrows;
             lanes.draw(board.canvas, sheet.track, || "Captures".into(), &slice);

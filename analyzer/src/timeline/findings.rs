@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::canvas::{Arrow, Slice, Track, Value};
-use super::sheet::{Board, Source};
+use super::sheet::{Board, source_details};
 use super::survey::Clocks;
 use crate::model::Call;
 use crate::report::{ShownFinding, ShownSite, severity_name};
@@ -42,14 +42,16 @@ pub fn draw(board: &mut Board, process_tracks: &[Track], findings: &[ShownFindin
         let name = &format!("{}[{}]: {}", severity_name(finding.severity), finding.rule, finding.message);
         let details = &[("help", Value::Text(finding.help.as_str())), ("count", Value::Number(finding.count))];
         let duration = last - start + 1;
-        board.canvas.slice(track, &Slice { category: "finding", name, start, duration, details, arrows: &[] });
+        board.canvas.slice(track, &Slice { category: "finding", name, start, duration, details, ..Slice::default() });
 
         for (position, (start, site)) in sites.into_iter().enumerate() {
             let to_call = Arrow::of(("site", number, position));
             of_process[process].0.entry((site.thread, site.time)).or_default().push(to_call);
-            let source = Source::of(&site.stack.telling());
-            let (name, details, arrows) = (&site.label, &source.details(), &[Arrow::of(("finding", number)), to_call]);
-            board.canvas.slice(track, &Slice { category: "site", name, start, duration: 0, details, arrows });
+            let shared_details = &source_details(board.canvas, &site.stack.telling());
+            let (name, arrows) = (&site.label, &[Arrow::of(("finding", number)), to_call]);
+            board
+                .canvas
+                .slice(track, &Slice { category: "site", name, start, shared_details, arrows, ..Slice::default() });
         }
     }
     of_process

@@ -28,9 +28,8 @@ impl Streams {
         };
         let is_node = work.node_index != 0;
         let cause = if is_node { node.map(|(_, captured)| captured) } else { *launch };
-        let source = cause.map(|call| sheet.source(board.stacks, process, &call)).unwrap_or_default();
-        let mut details = source.details();
-        details.extend(graph.map(|id| ("graph", Value::Number(id.0.into()))));
+        let source = cause.map(|call| sheet.source(board, process, &call)).unwrap_or_default();
+        let mut details = Vec::from_iter(graph.map(|id| ("graph", Value::Number(id.0.into()))));
         details.extend(node.map(|(position, _)| ("node", Value::Number(position as u64 + 1))));
         let arrow = launch.filter(|_| !is_node).map(|launch| sheet.arrow_to_gpu(&launch));
 
@@ -40,7 +39,8 @@ impl Streams {
             None => format!("GPU {} replays", work.device),
         };
         let (duration, arrows) = (work.duration, arrow.as_slice());
-        let slice = Slice { category, name: &name, start, duration, details: &details, arrows };
+        let slice =
+            Slice { category, name: &name, start, duration, shared_details: &source, details: &details, arrows };
         self.0.entry((work.device, stream)).or_default().draw(board.canvas, sheet.track, row, &slice);
     }
 }

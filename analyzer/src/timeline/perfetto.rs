@@ -51,37 +51,35 @@ impl Ids {
     }
 }
 
-/// Keeps the first write error for `finish`, so that drawing code need not handle one at each step.
 pub struct Writer<'w> {
-    out: &'w mut dyn Write,
+    output: Output<'w>,
     most_bytes: u64,
-    error: Option<io::Error>,
-    encoded: Vec<u8>,
-    bytes_written: u64,
     tracks: u64,
-    tables: [FxHashMap<Box<str>, u64>; TABLES],
-    /// Texts that the next packet must define.
-    new_texts: Option<InternedData>,
+    interner: Interner,
+    /// Of the next slice.
     details: Vec<(Text, Value<Text>)>,
     arrows: Vec<u64>,
+    /// Packets are large and hold lists, so one of each shape is kept and overwritten.
+    begin: TracePacket,
+    end: TracePacket,
+    counter: TracePacket,
 }
 
 impl<'w> Writer<'w> {
     pub fn new(out: &'w mut dyn Write, most_bytes: u64) -> Self {
-        let mut writer = Self {
-            out,
+        let mut output = Output { out, error: None, encoded: Vec::new(), bytes_written: 0 };
+        output.write(&mut TracePacket { sequence_flags: Some(SEQUENCE_STARTS), ..Default::default() });
+        Self {
+            output,
             most_bytes,
-            error: None,
-            encoded: Vec::new(),
-            bytes_written: 0,
             tracks: 0,
-            tables: Default::default(),
-            new_texts: None,
+            interner: Interner::default(),
             details: Vec::new(),
             arrows: Vec::new(),
-        };
-        writer.packet(&mut TracePacket { sequence_flags: Some(SEQUENCE_STARTS), ..Default::default() });
-        writer
+            begin: TracePacket { sequence_flags: Some(USES_INTERNED_NAMES), ..Default::default() },
+            end: TracePacket::default(),
+            counter: TracePacket::default(),
+        }
     }
 
     /// `items` are the next of the canvas that `ids` belongs to, and end with a whole slice.
@@ -101,19 +99,20 @@ impl<'w> Writer<'w> {
                 }
                 Item::Counter { .. } if self.is_full() => {}
                 Item::Counter { track, time, value } => {
-                    let counter = event(self.uuid(ids, track), Type::Counter);
-                    self.packet(&mut at(time, TrackEvent { counter_value: Some(value as i64), ..counter }));
+                    let track = self.uuid(ids, track);
+                    place(&mut self.counter, track, time, Type::Counter).counter_value = Some(value as i64);
+                    self.output.write(&mut self.counter);
                 }
             }
         }
     }
 
     pub fn is_full(&self) -> bool {
-        self.bytes_written >= self.most_bytes
+        self.output.bytes_written >= self.most_bytes
     }
 
     pub fn finish(self) -> io::Result<()> {
-        self.error.map_or_else(|| self.out.flush(), Err)
+        self.output.error.map_or_else(|| self.output.out.flush(), Err)
     }
 
     /// Describes the track, if that has not been done.
@@ -142,31 +141,45 @@ impl<'w> Writer<'w> {
         }
         self.tracks += 1;
         descriptor.uuid = Some(self.tracks);
-        self.packet(&mut TracePacket { track_descriptor: Some(descriptor), ..Default::default() });
+        self.output.write(&mut TracePacket { track_descriptor: Some(descriptor), ..Default::default() });
         ids.tracks[track.0 as usize] = TrackState::Described(Uuid(self.tracks));
         Uuid(self.tracks)
     }
 
     fn slice(&mut self, ids: &mut Ids, slice: &PlacedSlice) {
         let track = self.uuid(ids, slice.track);
-        let first = TrackEvent {
-            category_iids: vec![self.intern(ids, Table::Categories, slice.category)],
-            name_iid: Some(self.intern(ids, Table::Names, slice.name)),
-            debug_annotations: (0..self.details.len()).map(|index| self.detail(ids, self.details[index])).collect(),
-            flow_ids: self.arrows.clone(),
-            ..event(track, if slice.duration == 0 { Type::Instant } else { Type::SliceBegin })
-        };
-        let interned_data = self.new_texts.take();
-        self.packet(&mut TracePacket {
-            interned_data,
-            sequence_flags: Some(USES_INTERNED_NAMES),
-            ..at(slice.start, first)
-        });
+        let kind = if slice.duration == 0 { Type::Instant } else { Type::SliceBegin };
+        let event = place(&mut self.begin, track, slice.start, kind);
+        event.category_iids.clear();
+        event.category_iids.push(self.interner.intern(ids, Table::Categories, slice.category));
+        event.name_iid = Some(self.interner.intern(ids, Table::Names, slice.name));
+        event.debug_annotations.clear();
+        event.debug_annotations.extend(self.details.iter().map(|&detail| self.interner.detail(ids, detail)));
+        event.flow_ids.clone_from(&self.arrows);
+        self.begin.interned_data = self.interner.new_texts.take();
+        self.output.write(&mut self.begin);
         if slice.duration > 0 {
-            self.packet(&mut at(slice.start.saturating_add(slice.duration), event(track, Type::SliceEnd)));
+            place(&mut self.end, track, slice.start.saturating_add(slice.duration), Type::SliceEnd);
+            self.output.write(&mut self.end);
         }
     }
+}
 
+fn place(packet: &mut TracePacket, track: Uuid, time: u64, kind: Type) -> &mut TrackEvent {
+    packet.timestamp = Some(time);
+    let event = packet.track_event.get_or_insert_default();
+    (event.track_uuid, event.r#type) = (Some(track.0), Some(kind.into()));
+    event
+}
+
+#[derive(Default)]
+struct Interner {
+    tables: [FxHashMap<Box<str>, u64>; TABLES],
+    /// Texts that the next packet must define.
+    new_texts: Option<InternedData>,
+}
+
+impl Interner {
     fn detail(&mut self, ids: &mut Ids, (name, value): (Text, Value<Text>)) -> DebugAnnotation {
         let name_iid = Some(self.intern(ids, Table::DetailNames, name));
         let mut detail = DebugAnnotation { name_iid, ..Default::default() };
@@ -198,8 +211,18 @@ impl<'w> Writer<'w> {
             id
         })
     }
+}
 
-    fn packet(&mut self, packet: &mut TracePacket) {
+/// Keeps the first write error for the end, so that drawing code need not handle one at each step.
+struct Output<'w> {
+    out: &'w mut dyn Write,
+    error: Option<io::Error>,
+    encoded: Vec<u8>,
+    bytes_written: u64,
+}
+
+impl Output<'_> {
+    fn write(&mut self, packet: &mut TracePacket) {
         packet.trusted_packet_sequence_id = Some(SEQUENCE);
         self.encoded.clear();
         prost::encoding::message::encode(PACKET_FIELD, packet, &mut self.encoded);
@@ -208,12 +231,4 @@ impl<'w> Writer<'w> {
             self.error = self.out.write_all(&self.encoded).err();
         }
     }
-}
-
-fn event(track: Uuid, kind: Type) -> TrackEvent {
-    TrackEvent { track_uuid: Some(track.0), r#type: Some(kind.into()), ..Default::default() }
-}
-
-fn at(time: u64, event: TrackEvent) -> TracePacket {
-    TracePacket { timestamp: Some(time), track_event: Some(event), ..Default::default() }
 }

@@ -88,7 +88,7 @@ fn draw_gaps(board: &mut Board, process_tracks: &[Track], most_bytes: u64) -> Op
             let advice = format!("analyze --from {:.3} --to {:.3}", gap.start as f64 / 1e9, gap.end as f64 / 1e9);
             let (start, duration) = (gap.start, gap.end - gap.start);
             let (name, details) = ("left out to keep the file small", &[("to see it", Value::Text(advice.as_str()))]);
-            board.canvas.slice(track, &Slice { category: "gap", name, start, duration, details, arrows: &[] });
+            board.canvas.slice(track, &Slice { category: "gap", name, start, duration, details, ..Slice::default() });
         }
     }
     Some(format!(

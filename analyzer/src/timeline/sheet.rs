@@ -5,7 +5,7 @@ use std::sync::Mutex;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::canvas::{Arrow, Canvas, Slice, Track, Value};
+use super::canvas::{Arrow, Canvas, Slice, Text, Track};
 use super::survey::{Clock, Clocks, Survey};
 use super::window::Window;
 use crate::ended_process::EndedProcess;
@@ -41,29 +41,21 @@ impl Lanes {
     }
 }
 
-/// Where in the program a call was made.
-#[derive(Default)]
-pub struct Source {
-    line: String,
-    code: String,
-    callers: String,
-}
-
-impl Source {
-    pub fn of(frames: &[&ShownFrame]) -> Self {
-        let describe = |frame: &&ShownFrame| match &frame.function {
-            Some(function) => format!("{} in {function}", frame.short_place),
-            None => frame.short_place.clone(),
-        };
-        let Some((first, callers)) = frames.split_first() else { return Self::default() };
-        let callers: Vec<_> = callers.iter().take(MOST_FRAMES).map(describe).collect();
-        Self { line: describe(first), code: first.source.clone().unwrap_or_default(), callers: callers.join(" < ") }
-    }
-
-    pub fn details(&self) -> Vec<(&'static str, Value<&str>)> {
-        let texts = [("source", self.line.as_str()), ("code", &self.code), ("callers", &self.callers)];
-        texts.into_iter().filter(|(_, text)| !text.is_empty()).map(|(name, text)| (name, Value::Text(text))).collect()
-    }
+/// Where in the program a call was made, as the details of its slice.
+pub fn source_details(canvas: &mut Canvas, frames: &[&ShownFrame]) -> Rc<[(Text, Text)]> {
+    let describe = |frame: &&ShownFrame| match &frame.function {
+        Some(function) => format!("{} in {function}", frame.short_place),
+        None => frame.short_place.clone(),
+    };
+    let Some((first, callers)) = frames.split_first() else { return Rc::default() };
+    let callers: Vec<_> = callers.iter().take(MOST_FRAMES).map(describe).collect();
+    let texts = [
+        ("source", describe(first)),
+        ("code", first.source.clone().unwrap_or_default()),
+        ("callers", callers.join(" < ")),
+    ];
+    let known = texts.iter().filter(|(_, text)| !text.is_empty());
+    known.map(|(name, text)| (canvas.text(name), canvas.text(text))).collect()
 }
 
 /// What is decided about a process before any is drawn.
@@ -104,7 +96,7 @@ pub struct Sheet {
     pub track: Track,
     layout: Layout,
     threads: FxHashMap<u32, Track>,
-    sources: FxHashMap<StackId, Rc<Source>>,
+    sources: FxHashMap<StackId, Rc<[(Text, Text)]>>,
     kernel_names: FxHashMap<u32, Rc<str>>,
 }
 
@@ -127,13 +119,13 @@ impl Sheet {
         })
     }
 
-    pub fn source(&mut self, stacks: &Mutex<StackReader>, process: &Process, call: &Call) -> Rc<Source> {
+    pub fn source(&mut self, board: &mut Board, process: &Process, call: &Call) -> Rc<[(Text, Text)]> {
         let site = call.stack.site();
         let site = if self.layout.shows_native_stacks { site } else { StackId { native: 0, ..site } };
         let known = self.sources.entry(site).or_insert_with(|| {
             let frames = process.definitions.frames(&Call { stack: site, ..*call });
-            let stack = StackReader::lock(stacks).read(&frames, &process.info.working_directory);
-            Rc::new(Source::of(&stack.telling()))
+            let stack = StackReader::lock(board.stacks).read(&frames, &process.info.working_directory);
+            source_details(board.canvas, &stack.telling())
         });
         known.clone()
     }

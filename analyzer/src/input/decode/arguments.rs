@@ -45,7 +45,7 @@ impl Spares {
     }
 }
 
-#[inline(always)]
+#[inline]
 fn overwrite(parameter: &mut Parameter, reader: &mut Reader) -> Option<()> {
     let Parameter { size, value, pointer_offsets, pointers } = parameter;
     let end = reader.enter()?;

@@ -31,7 +31,7 @@ impl<'a> Events<'a> {
         self.count += 1;
     }
 
-    #[inline(always)]
+    #[inline]
     fn next_slot(&mut self) -> &mut Event {
         if self.count == self.list.len() {
             self.list.push(Event::default());
@@ -44,7 +44,7 @@ impl<'a> Events<'a> {
     }
 }
 
-#[inline(always)]
+#[inline]
 fn overwrite(event: &mut Event, reader: &mut Reader) -> Option<()> {
     let Event {
         start_delta,
@@ -92,7 +92,7 @@ macro_rules! first_of {
     };
 }
 
-#[inline(always)]
+#[inline]
 fn overwrite_kind(slot: &mut Option<Kind>, reader: &mut Reader) -> Option<()> {
     first_of! {
         reader, slot,

@@ -69,7 +69,7 @@ pub struct End(usize);
 
 impl<'a> Reader<'a> {
     /// Passes `key` if it comes next. Keys of over two bytes are never found.
-    #[inline(always)]
+    #[inline]
     pub fn takes(&mut self, key: u32) -> bool {
         self.0 = match self.0 {
             [only, rest @ ..] if key < 1 << 7 && u32::from(*only) == key => rest,
@@ -79,18 +79,18 @@ impl<'a> Reader<'a> {
         true
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn number<T: Number>(&mut self, number: u32) -> Option<T> {
         Some(T::from_varint(if self.takes(key(number, WireType::Varint)) { self.varint()? } else { 0 }))
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn bytes(&mut self, number: u32) -> Option<&'a [u8]> {
         if self.takes(nested_key(number)) { self.body() } else { Some(&[]) }
     }
 
     /// Replaces `list` with a packed field.
-    #[inline(always)]
+    #[inline]
     pub fn numbers<T: Number>(&mut self, number: u32, list: &mut Vec<T>) -> Option<()> {
         list.clear();
         if !self.takes(nested_key(number)) {
@@ -104,21 +104,21 @@ impl<'a> Reader<'a> {
     }
 
     /// What follows the key of a nested field.
-    #[inline(always)]
+    #[inline]
     pub fn body(&mut self) -> Option<&'a [u8]> {
         let length = self.varint()? as usize;
         self.0.split_off(..length)
     }
 
     /// Passes the length of a nested field. What follows the field stays in view, so that whole words can be loaded.
-    #[inline(always)]
+    #[inline]
     pub fn enter(&mut self) -> Option<End> {
         let length = self.varint()? as usize;
         self.0.len().checked_sub(length).map(End)
     }
 
     /// `None` if reading stopped short of the field's end, or ran past it.
-    #[inline(always)]
+    #[inline]
     pub fn leave(&self, end: End) -> Option<()> {
         self.is_at(&end).then_some(())
     }
@@ -127,7 +127,7 @@ impl<'a> Reader<'a> {
         self.0.len() == end.0
     }
 
-    #[inline(always)]
+    #[inline]
     fn varint(&mut self) -> Option<u64> {
         let value;
         (value, self.0) = match *self.0 {
@@ -140,7 +140,7 @@ impl<'a> Reader<'a> {
 }
 
 /// A varint that ends within one word, as every address does.
-#[inline(always)]
+#[inline]
 fn split_word_varint(bytes: &[u8]) -> Option<(u64, &[u8])> {
     let word = u64::from_le_bytes(*bytes.first_chunk()?);
     let last_bytes = NonZero::new(!word & u64::from_le_bytes([CONTINUES; 8]))?;
