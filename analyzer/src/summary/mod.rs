@@ -132,7 +132,8 @@ pub struct Summary {
 }
 
 impl Observer for Summary {
-    #[inline]
+    // With only a hint this stays a call for every event, which costs 2% of a whole analysis.
+    #[inline(always)]
     fn observe(&mut self, index: usize, process: &Process, step: &Step, topics: Topics) {
         if self.processes.len() <= index {
             self.processes.resize_with(index + 1, Default::default);
