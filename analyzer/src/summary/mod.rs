@@ -76,7 +76,7 @@ struct Costs {
 }
 
 impl Costs {
-    #[inline(always)]
+    #[inline]
     fn observe(&mut self, process: &Process, step: &Step, topics: Topics) {
         let Process { memory, definitions, .. } = process;
         if step.call.api != 0 && !step.event.continued && !process.in_snapshot {
@@ -132,6 +132,7 @@ pub struct Summary {
 }
 
 impl Observer for Summary {
+    // With only a hint this stays a call for every event, which costs 2% of a whole analysis.
     #[inline(always)]
     fn observe(&mut self, index: usize, process: &Process, step: &Step, topics: Topics) {
         if self.processes.len() <= index {
