@@ -6,7 +6,7 @@ use super::{Lines, push_line};
 use crate::model::graphs::{Content, Node};
 use crate::model::{Action, Call, Effect, Graph, GraphId, Process, Step, Topics, Work};
 use crate::replay::Observer;
-use crate::report::StackReader;
+use crate::stacks::StackReader;
 use crate::summary::Summary;
 use crate::words;
 
@@ -89,6 +89,7 @@ impl GraphListing {
 
 fn kind(content: &Content) -> &'static str {
     match content {
+        _ if content.signals_the_host() => "writes a value or signals a semaphore",
         Content::EventRecord(_) => "records an event",
         Content::EventWait(_) => "waits for an event",
         Content::OpaqueWait => "waits for a value or a semaphore",

@@ -2,64 +2,10 @@
 
 use std::rc::Rc;
 
-use super::kernels::Invocation;
 use super::memory::Buffer;
-use super::{Call, Definitions, Moment};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Mode {
-    Read,
-    Write,
-    /// Read, then written.
-    Update,
-    /// Read, written or both.
-    Unknown,
-}
-
-impl Mode {
-    pub fn may_read(self) -> bool {
-        self != Mode::Write
-    }
-
-    pub fn may_write(self) -> bool {
-        self != Mode::Read
-    }
-
-    pub fn writes(self) -> bool {
-        matches!(self, Mode::Write | Mode::Update)
-    }
-
-    pub fn verb(self) -> &'static str {
-        match self {
-            Mode::Read => "reads",
-            Mode::Write => "writes",
-            Mode::Update => "updates",
-            Mode::Unknown => "uses",
-        }
-    }
-}
-
-/// One pointer that a piece of work was given.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Operand {
-    pub address: u64,
-    /// 0 when unknown, as for every kernel's pointer.
-    pub bytes: u64,
-    pub mode: Mode,
-    /// A doubtful pointer may be a leftover that is never used. It can excuse a program, but never accuse one.
-    pub trusted: bool,
-}
-
-impl Operand {
-    /// Whether the two are known to share a byte. Two views of one allocation need not.
-    pub fn overlaps(&self, other: &Operand) -> bool {
-        self.address < other.end() && other.address < self.end()
-    }
-
-    pub fn end(&self) -> u64 {
-        self.address.saturating_add(self.bytes.max(1))
-    }
-}
+use super::{Call, Definitions, StreamPosition};
+use crate::knowledge::kernels::Invocation;
+use crate::knowledge::{Basis, Mode, Operand};
 
 /// An operand with the allocation that owned its address at the time.
 #[derive(Clone, Debug)]
@@ -67,6 +13,10 @@ pub struct Access {
     pub operand: Operand,
     pub buffer: Rc<Buffer>,
 }
+
+/// Equal for launches of kernels with one name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct KernelId(u32);
 
 /// What ran, or was put in a graph.
 #[derive(Clone, Debug)]
@@ -92,9 +42,9 @@ impl Action {
         }
     }
 
-    /// A text; 0 for what is no kernel.
-    pub fn kernel_name(&self) -> u32 {
-        self.invocation().map_or(0, |invocation| invocation.kernel.name)
+    /// `None` for what is no kernel.
+    pub(crate) fn kernel(&self) -> Option<KernelId> {
+        self.invocation().map(|invocation| KernelId(invocation.kernel.name))
     }
 
     pub fn writes_zeros(&self) -> bool {
@@ -126,6 +76,39 @@ impl Work {
         self.accesses.iter().filter(|access| access.operand.trusted)
     }
 
+    /// For a copy: whether one of its sides is host memory.
+    pub(crate) fn has_host_side(&self) -> bool {
+        matches!(self.action, Action::Copy { pageable: Some(_), .. })
+            || self.accesses.iter().any(|access| access.buffer.is_host())
+    }
+
+    /// How the direction of one of its operands is known.
+    pub(crate) fn basis(&self, operand: &Operand) -> Basis {
+        match (self.action.invocation(), operand.mode) {
+            _ if !operand.trusted => Basis::Possible,
+            (None, _) => Basis::Proven,
+            (_, Mode::Unknown) => Basis::Possible,
+            (_, Mode::Read) => Basis::Known,
+            // A write that the kernel does not declare was inferred from the buffer being fresh.
+            (Some(invocation), _) => invocation.basis_of_write(operand.address).unwrap_or(Basis::Guessed),
+        }
+    }
+
+    /// Whether its pointers and their directions are all known, and none guessed.
+    pub(crate) fn is_known(&self) -> bool {
+        self.is_understood() && self.accesses.iter().all(|access| self.basis(&access.operand) >= Basis::Known)
+    }
+
+    /// The same work with no pointer trusted, for a node whose parameters may have changed unseen.
+    pub(crate) fn doubted(&self) -> Self {
+        let mut work = self.clone();
+        work.accesses.iter_mut().for_each(|access| access.operand.trusted = false);
+        if let Action::Copy { pageable, .. } = &mut work.action {
+            *pageable = None;
+        }
+        work
+    }
+
     /// Whether we know which of its pointers it uses.
     pub fn is_understood(&self) -> bool {
         match &self.action {
@@ -139,8 +122,8 @@ impl Work {
 
 /// An access that ran outside any graph.
 #[derive(Clone, Copy, Debug)]
-pub struct Touch {
+pub struct EagerAccess {
     pub operand: Operand,
     pub call: Call,
-    pub moment: Moment,
+    pub moment: StreamPosition,
 }

@@ -10,14 +10,14 @@ use super::Tally;
 const MOST_CHILDREN: usize = 1024;
 
 /// Each with its time, in CLOCK_MONOTONIC nanoseconds.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Endings {
     pub crash: Option<(u64, Crash)>,
     pub children: VecDeque<(u64, ChildEnd)>,
 }
 
 impl Endings {
-    pub(super) fn add(&mut self, Aside { time, kind }: Aside, tally: &mut Tally) {
+    pub(crate) fn add(&mut self, Aside { time, kind }: Aside, tally: &mut Tally) {
         match kind {
             Some(Kind::Crash(crash)) => self.crash = Some((time, crash)),
             Some(Kind::ChildEnd(end)) => {

@@ -6,9 +6,9 @@ use graphwatch_protos::trace::{BY_EVENTS, GPU_TIME};
 use serde::Serialize;
 
 use super::processes::{ProcessEntry, did_gpu_work, name_group};
+use crate::ended_process::EndedProcess;
 use crate::escape::shell_command;
 use crate::input::Damage;
-use crate::model::Process;
 use crate::words::counted;
 
 const MOST_CHILDREN_NAMED: usize = 5;
@@ -26,6 +26,7 @@ pub struct Coverage {
     timed_replays: u64,
     graph_nodes: u64,
     trusted_node_share: Option<f64>,
+    known_node_share: Option<f64>,
     pub(super) capabilities: Vec<Capability>,
     children_without_library: BTreeSet<Vec<String>>,
 }
@@ -38,8 +39,8 @@ pub struct Capability {
 }
 
 impl Coverage {
-    pub(super) fn new(processes: &[Process], damage: &[Damage], timed_replays: u64) -> Self {
-        let sum = |count: fn(&Process) -> u64| processes.iter().map(count).fold(0, u64::saturating_add);
+    pub(super) fn new(processes: &[EndedProcess], damage: &[Damage], timed_replays: u64) -> Self {
+        let sum = |count: fn(&EndedProcess) -> u64| processes.iter().map(count).fold(0, u64::saturating_add);
         let (nodes, trusted) = (sum(|process| process.tally.nodes), sum(|process| process.tally.trusted_nodes));
         let mut coverage = Self {
             dropped_events: sum(|process| process.tally.dropped_events),
@@ -48,6 +49,7 @@ impl Coverage {
             timed_replays,
             graph_nodes: nodes,
             trusted_node_share: (nodes > 0).then(|| trusted as f64 / nodes as f64),
+            known_node_share: (nodes > 0).then(|| sum(|process| process.tally.known_nodes) as f64 / nodes as f64),
             children_without_library: processes.iter().flat_map(|process| &process.tally.unwatched).cloned().collect(),
             ..Self::default()
         };
@@ -56,6 +58,7 @@ impl Coverage {
         coverage.add_children();
         coverage.add_senses(processes);
         coverage.add_timing(sum(|process| process.tally.replays));
+        coverage.limits.extend(processes.iter().flat_map(|process| &process.caps).cloned().collect::<BTreeSet<_>>());
         if trusted < nodes {
             coverage.limits.push(format!(
                 "the pointers of {trusted} of {} ({}%) are trusted; a doubtful pointer alone makes no finding",
@@ -66,7 +69,7 @@ impl Coverage {
         coverage
     }
 
-    fn add_losses(&mut self, processes: &[Process]) {
+    fn add_losses(&mut self, processes: &[EndedProcess]) {
         if self.dropped_events > 0 {
             let dropped = counted(self.dropped_events, "event");
             self.losses.push(format!("the recorder dropped {dropped}; rules that needed them held back"));
@@ -81,7 +84,7 @@ impl Coverage {
         // Pools kill their idle workers as a matter of course, and that loses nothing.
         let finished_runs: BTreeSet<_> =
             processes.iter().filter(|process| process.tally.end.is_some()).map(|process| process.origin.run).collect();
-        let is_cut_short = |process: &Process| {
+        let is_cut_short = |process: &EndedProcess| {
             let is_idle_worker = !did_gpu_work(process) && finished_runs.contains(&process.origin.run);
             process.tally.end.is_none() && process.tally.events > 0 && !is_idle_worker
         };
@@ -113,7 +116,7 @@ impl Coverage {
     }
 
     /// Goes by the processes that used the GPU, where there are any: an idle worker has started none of its senses.
-    fn add_senses(&mut self, processes: &[Process]) {
+    fn add_senses(&mut self, processes: &[EndedProcess]) {
         let any_worked = processes.iter().any(did_gpu_work);
         let watched: Vec<_> = processes.iter().filter(|process| did_gpu_work(process) || !any_worked).collect();
         let mut by_state: BTreeMap<_, Vec<_>> = BTreeMap::new();
@@ -140,7 +143,7 @@ impl Coverage {
     }
 }
 
-fn named(processes: &[Process], applies: impl Fn(&Process) -> bool) -> Option<String> {
+fn named(processes: &[EndedProcess], applies: impl Fn(&EndedProcess) -> bool) -> Option<String> {
     let group: Vec<_> = processes.iter().filter(|process| applies(process)).map(ProcessEntry::new).collect();
     (!group.is_empty()).then(|| name_group(&group))
 }

@@ -17,7 +17,8 @@ use peak::Peak;
 pub use shown::Profile;
 
 use crate::gpu_time::{GpuTime, Timed};
-use crate::model::{Buffer, Call, Effect, Graph, GraphId, Process, Step, Topics};
+use crate::model::{Buffer, Call, Effect, Graph, GraphId, Step, Topics};
+use crate::process::Process;
 use crate::replay::Observer;
 
 /// Past this many, a graph is forgotten when it is destroyed.
@@ -76,7 +77,7 @@ struct Costs {
 }
 
 impl Costs {
-    #[inline(always)]
+    #[inline]
     fn observe(&mut self, process: &Process, step: &Step, topics: Topics) {
         let Process { memory, definitions, .. } = process;
         if step.call.api != 0 && !step.event.continued && !process.in_snapshot {
@@ -132,6 +133,7 @@ pub struct Summary {
 }
 
 impl Observer for Summary {
+    // With only a hint this stays a call for every event, which costs 2% of a whole analysis.
     #[inline(always)]
     fn observe(&mut self, index: usize, process: &Process, step: &Step, topics: Topics) {
         if self.processes.len() <= index {
@@ -149,12 +151,6 @@ impl Summary {
         for ((costs, gpu_time), process) in self.processes.iter_mut().zip(processes) {
             gpu_time.finish(process, |timed| costs.add_gpu_time(timed));
         }
-    }
-
-    /// How many replays have a GPU time.
-    pub(crate) fn timed_replays(&self) -> u64 {
-        let totals = self.processes.iter().filter_map(|(costs, _)| costs.gpu_work.get(&gpu_work::Kind::Replay));
-        totals.map(|total| total.count).sum()
     }
 
     /// The median GPU time of a graph's replays, in nanoseconds.

@@ -15,6 +15,7 @@ mod layers;
 mod native_frames;
 mod newer_calls;
 mod python_stacks;
+mod ranks;
 mod real_traces;
 mod recorded_calls;
 mod replay_timer;
