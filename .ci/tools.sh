@@ -21,14 +21,17 @@ venv() {
 debian 'cc --version && c++ --version' build-essential
 debian 'python3 -m ensurepip --version' python3-venv
 debian 'node --version' nodejs
+debian 'qemu-aarch64 --version' qemu-user
+debian 'aarch64-linux-gnu-g++ --version' g++-aarch64-linux-gnu
+rustup target list --installed | grep -q aarch64-unknown-linux-gnu || rustup target add aarch64-unknown-linux-gnu
 cargo fmt --version >/dev/null && cargo clippy --version >/dev/null || rustup component add rustfmt clippy
 
 venv python .ci/requirements.txt
 export PATH=$tools/python/bin:$PATH
 
-# Every CPython whose stacks the library reads, and one that it must leave alone.
+# Every CPython whose stacks the library reads.
 TEST_PYTHONS=
-for package in python={3.10,3.11,3.12,3.13,3.14} python-freethreading=3.13; do
+for package in python={3.10,3.11,3.12,3.13,3.14,3.15} python-freethreading={3.13,3.14}; do
     prefix=$tools/${package/=/-}
     [ -x "$prefix/bin/python3" ] || micromamba create --quiet --yes --prefix "$prefix" --channel conda-forge "$package"
     TEST_PYTHONS+=${TEST_PYTHONS:+:}$prefix/bin/python3

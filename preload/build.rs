@@ -15,9 +15,11 @@ fn main() {
     }
 }
 
+/// A cross build needs the target's GCC under its usual name, such as `aarch64-linux-gnu-gcc`.
 fn shared_unwinder() -> Option<PathBuf> {
-    let is_native = std::env::var("HOST").ok()? == std::env::var("TARGET").ok()?;
-    let found = Command::new("cc").arg("-print-file-name=libgcc_s.so.1").output().ok()?;
-    let path = PathBuf::from(String::from_utf8(found.stdout).ok()?.trim());
-    (is_native && path.is_absolute()).then_some(path)
+    let target = std::env::var("TARGET").ok()?;
+    let is_native = std::env::var("HOST").ok()? == target;
+    let compiler = if is_native { "cc".into() } else { format!("{}-gcc", target.replace("-unknown", "")) };
+    let found = Command::new(compiler).arg("-print-file-name=libgcc_s.so.1").output().ok()?;
+    Some(PathBuf::from(String::from_utf8(found.stdout).ok()?.trim())).filter(|path| path.is_absolute())
 }

@@ -5,7 +5,7 @@ use std::ffi::{CStr, c_char, c_void};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crate::adapters::{self, Moment};
-use crate::interpose::{Dlsym, Entry, Foreign, jump_hook, libc_dlsym, lookup, lookup_near};
+use crate::interpose::{Dlsym, Entry, Foreign, jump_hook, libc_dlsym, lookup, lookup_near, variables};
 use crate::sys::{self, loaded};
 use crate::{compilers, cupti, driver, record};
 
@@ -21,6 +21,9 @@ extern "C" fn choose(entry: &Entry) -> usize {
     if let Some(extension) = name.and_then(|name| name.to_bytes().strip_prefix(b"PyInit_")) {
         sys::if_recording(|| adapters::notify(Moment::ExtensionLoading(extension)));
     }
+    if name.is_some_and(driver::is_version_of_hooked) {
+        sys::catch_panic(|| variables::restore(name));
+    }
     let target = name.filter(|name| is_watched(name)).and_then(|name| {
         sys::catch_panic(|| match handle as *mut c_void {
             libc::RTLD_DEFAULT | libc::RTLD_NEXT => in_callers_scope(name, entry.caller),
@@ -35,7 +38,7 @@ fn foreign_named(name: &CStr) -> Option<&'static Foreign> {
 }
 
 fn is_watched(name: &CStr) -> bool {
-    driver::is_hooked(name) || foreign_named(name).is_some() || cupti::is_function(name)
+    driver::is_version_of_hooked(name) || foreign_named(name).is_some() || cupti::is_function(name)
 }
 
 /// CUPTI's own use of the driver is not the program's.
@@ -89,5 +92,5 @@ fn substitute(name: &CStr, real: usize) -> usize {
         return cupti::looked_up(name, real);
     }
     driver::bind();
-    driver::hook_for(real).unwrap_or(real)
+    driver::stand_in_for(name, real)
 }

@@ -7,7 +7,7 @@ use graphwatch_protos::trace::process_end::Cause;
 
 use crate::adapters::{self, Moment};
 use crate::identity::{self, environment};
-use crate::interpose::next;
+use crate::interpose::{next, variables};
 use crate::sys::{self, fork_gate};
 use crate::{crash, driver, nvtx, process, record, writer};
 
@@ -26,6 +26,7 @@ fn loaded() {
         next::resolve_all();
         identity::begin();
         environment::adopt();
+        variables::restore(None);
         record::thread_exit_key();
         writer::read_settings();
         crash::arm();

@@ -16,6 +16,16 @@ pub fn previous_part(trace: &std::path::Path) -> std::path::PathBuf {
     trace.with_extension(extension)
 }
 
+/// A value of `GRAPHWATCH_MAX_SIZE`, such as "500M" or "2 GiB", in bytes. The units are powers of 1024.
+pub fn parse_size(text: &str) -> Option<u64> {
+    let text = text.trim().to_ascii_lowercase();
+    let (number, unit) = text.split_at(text.find(|c: char| c.is_ascii_alphabetic()).unwrap_or(text.len()));
+    let unit = unit.strip_suffix("ib").or(unit.strip_suffix('b')).unwrap_or(unit);
+    let power = ["", "k", "m", "g", "t"].iter().position(|known| *known == unit)?;
+    let bytes = number.trim_end().parse::<f64>().ok()? * 1024f64.powi(power as i32);
+    (bytes >= 1.0).then_some(bytes as u64)
+}
+
 /// The messages of `schema/trace.proto` and its imports.
 pub mod trace {
     include!(concat!(env!("OUT_DIR"), "/graphwatch.rs"));
@@ -50,5 +60,17 @@ pub mod trace {
             }
         }
         hasher.finalize()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_are_read_in_any_usual_spelling() {
+        let sizes = ["1000", "4k", "1.5M", "2 GiB", "1gb"].map(parse_size);
+        assert_eq!(sizes, [1000, 4 << 10, 3 << 19, 2 << 30, 1 << 30].map(Some));
+        assert_eq!(["", "0", "-1M", "M", "5 parsecs", "inf"].map(parse_size), [None; 6]);
     }
 }

@@ -75,7 +75,7 @@ WATCHERS = {
 class Worker:
     def __init__(self, watcher, binaries, trace, script):
         self.watcher, self.trace = watcher, trace
-        environment = os.environ | watcher.settings
+        environment = os.environ | watcher.settings | {"TMPDIR": str(Path(trace).parent)}
         if watcher.preloaded:
             environment |= {"LD_PRELOAD": str(binaries / "libgraphwatch.so"), "GRAPHWATCH_OUTPUT": str(trace)}
         command = [sys.executable, HERE / script, *watcher.peer.split()]

@@ -87,6 +87,7 @@ class Engine(Commands):
 
 
 if __name__ == "__main__":
-    with os.fdopen(os.dup(1), "w") as answers, tempfile.TemporaryDirectory() as scratch:
+    with os.fdopen(os.dup(1), "w") as answers:
         os.dup2(sys.stderr.fileno(), 1)  # vLLM logs to standard output
-        serve(Engine(Path(scratch)), answers)
+        # gpu.py deletes the folder. While this process lives, PyTorch waits for the store in it if it is missing.
+        serve(Engine(Path(tempfile.mkdtemp())), answers)

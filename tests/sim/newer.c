@@ -90,3 +90,8 @@ WEAK cuGraphKernelNodeSetAttribute(CUgraphNode node, int attribute, const CUlaun
   REQUIRE(is_live(node) && node->type == CU_GRAPH_NODE_TYPE_KERNEL, INVALID_VALUE);
   return CUDA_SUCCESS;
 }
+
+// A version that no header has, and so no hook.
+__attribute__((visibility("default"))) WEAK cuMemsetD8Async_v99(CUstream s, double value) {
+  return value == 0.5 ? cuStreamQuery(s) : CUDA_ERROR_INVALID_VALUE;
+}

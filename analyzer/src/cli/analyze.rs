@@ -23,7 +23,7 @@ Exits 1 for a finding at or above --fail-on, 2 for unusable input or usage, and 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Analyze {
-    /// Trace files, gzipped or not, or folders of them
+    /// Trace files, gzipped or not, or folders of them; - reads standard input
     #[arg(value_name = "TRACE", default_value = super::recording::DEFAULT_OUTPUT)]
     traces: Vec<PathBuf>,
     #[command(flatten)]

@@ -35,8 +35,8 @@ impl Recording {
         Ok(Self { run, output, environment: settings.valid })
     }
 
-    /// The library chooses the names, so every file where they could be is asked for its run.
-    pub fn traces(&self) -> Vec<PathBuf> {
+    /// The folders that exist and that the output's placeholders could stand for.
+    pub fn folders(&self) -> Vec<PathBuf> {
         let mut folders = vec![PathBuf::new()];
         for part in self.output.parent().into_iter().flatten() {
             folders = match part.as_bytes().contains(&b'%') {
@@ -44,7 +44,13 @@ impl Recording {
                 false => folders.iter().map(|folder| folder.join(part)).collect(),
             };
         }
-        let traces = folders.iter().flat_map(|folder| files_of_run(&Path::new(".").join(folder), self.run));
+        folders.retain(|folder| Path::new(".").join(folder).is_dir());
+        folders
+    }
+
+    /// The library chooses the names, so every file where they could be is asked for its run.
+    pub fn traces(&self) -> Vec<PathBuf> {
+        let traces = self.folders().into_iter().flat_map(|folder| files_of_run(&Path::new(".").join(folder), self.run));
         traces.map(|path| path.strip_prefix(".").map_or(path.clone(), Path::to_owned)).collect()
     }
 }

@@ -5,6 +5,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use nix::sys::signal::{SigSet, Signal};
 
 use super::analyze::Analysis;
 use super::options::ReportOptions;
@@ -66,12 +67,17 @@ impl Run {
                 return Ok(if error.kind() == ErrorKind::NotFound { NOT_FOUND } else { NOT_EXECUTABLE });
             }
         };
+        // Past `ulimit -f` the timeline's write must fail, and not end us. The program has not inherited this.
+        SigSet::from(Signal::SIGXFSZ).thread_block()?;
         let verdict = exit_code(self.report(&recording));
         Ok(if status == 0 { verdict } else { status })
     }
 
     fn report(&self, recording: &Recording) -> Result<u8> {
         let traces = recording.traces();
+        if recording.folders().is_empty() {
+            bail!("no trace was written, since the folder of {} does not exist", recording.output.display());
+        }
         if traces.is_empty() {
             bail!(NOTHING_SEEN);
         }
@@ -90,7 +96,7 @@ const NOTHING_SEEN: &str = "saw no CUDA process and no crash, so nothing was che
 
 /// Better now than after an hour of training.
 fn check_writable(output: &Path) -> Result<()> {
-    if output.is_dir() {
+    if output.is_dir() || output.as_os_str().as_encoded_bytes().ends_with(b"/") {
         bail!("{} is a folder: name a file in it, such as {}", output.display(), output.join("trace.pb").display());
     }
     let folder = Path::new(".").join(output.parent().unwrap_or(output));

@@ -9,6 +9,7 @@ pub const GPU: &str = "GRAPHWATCH_GPU";
 pub const RUN: &str = "GRAPHWATCH_RUN";
 pub const GPU_MODES: [&str; 4] = ["off", "events", "graphs", "kernels"];
 
+const MAX_SIZE: &str = "GRAPHWATCH_MAX_SIZE";
 const PREFIX: &str = "GRAPHWATCH_";
 /// Each name with the values that it takes; none listed means any.
 const SETTINGS: &[(&str, &[&str])] = &[
@@ -16,7 +17,7 @@ const SETTINGS: &[(&str, &[&str])] = &[
     (GPU, &GPU_MODES),
     ("GRAPHWATCH_CUPTI", &[]),
     ("GRAPHWATCH_ADAPTERS", &["on", "off"]),
-    ("GRAPHWATCH_MAX_SIZE", &[]),
+    (MAX_SIZE, &[]),
     (RUN, &[]),
 ];
 
@@ -54,6 +55,9 @@ impl Settings {
 
 fn checked(name: &str, value: OsString) -> Result<(&'static str, OsString), String> {
     let name = suggest::resolve("setting", name, SETTINGS.iter().map(|(name, _)| *name))?;
+    if name == MAX_SIZE && graphwatch_protos::parse_size(&value.to_string_lossy()).is_none() {
+        return Err(format!("{name}={value:?} is not a size such as 500M or 2G"));
+    }
     let choices = SETTINGS.iter().filter(|(known, _)| *known == name).flat_map(|(_, choices)| choices.iter().copied());
     if choices.clone().next().is_none() {
         return Ok((name, value));

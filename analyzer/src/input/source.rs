@@ -35,7 +35,13 @@ pub trait Stored: Read + Seek {}
 impl<T: Read + Seek> Stored for T {}
 
 impl Source {
+    /// `-` stands for standard input.
     pub fn at(path: &Path) -> Result<Self, InputError> {
+        if path == "-" {
+            let name = Path::new("standard input");
+            let (bytes, storage) = spool(io::stdin()).map_err(|error| Problem::from(error).at(name))?;
+            return Ok(Self { name: name.to_owned(), bytes, storage });
+        }
         let open = || match fs::metadata(path)? {
             metadata if metadata.is_file() => Ok((metadata.len(), Storage::File)),
             _ => spool(File::open(path)?),
@@ -125,7 +131,7 @@ pub fn files_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
 }
 
 /// Of a stream that is no trace, which may be endless, only the head is kept.
-fn spool(mut stream: File) -> io::Result<(u64, Storage)> {
+fn spool(mut stream: impl Read) -> io::Result<(u64, Storage)> {
     let mut head = Vec::new();
     Read::by_ref(&mut stream).take(HEAD_BYTES).read_to_end(&mut head)?;
     let mut copy = tempfile::NamedTempFile::new()?;

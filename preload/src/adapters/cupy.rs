@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use graphwatch_protos::trace::Allocator;
 
 use super::{Adapter, Moment, major_and_minor, record_alloc, record_free};
+use crate::python;
 use crate::python::api::{Object, Python};
 use crate::python::slots::{self, Allocate, Destroy};
 use crate::sys;
@@ -34,6 +35,10 @@ fn notice(moment: Moment) {
         IMPORT_BEGAN.store(true, Relaxed);
     }
     if IMPORT_BEGAN.load(Relaxed) && !ADAPTER.has_started() {
+        if let Err(why) = python::check_objects_can_be_read() {
+            ADAPTER.start(|| Err(why));
+            return;
+        }
         Python::if_held(|python| {
             let memory = python.loaded_module(c"cupy.cuda.memory")?;
             let (block, pointer) = (memory.attribute(c"PooledMemory")?, memory.attribute(c"MemoryPointer")?);

@@ -50,9 +50,11 @@ pub(super) fn write(signal: c_int, info: &siginfo_t, context: &mut ucontext_t) {
     });
     step(|| read_python_stack(&mut crash.python_stack));
     step(|| {
-        let Ok(trace) = TraceFile::open() else { return };
+        let trace = TraceFile::open().ok();
         let mut invocation = invocation::of_this_process();
-        output::keep_inputs(&mut invocation, std::process::id(), &trace);
+        if let Some(trace) = &trace {
+            output::keep_inputs(&mut invocation, std::process::id(), trace);
+        }
         let crash =
             Crash { invocation: Some(invocation), ancestors: identity::ancestors(), ..std::mem::take(&mut crash) };
         aside::write(trace, time, Kind::Crash(crash));

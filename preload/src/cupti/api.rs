@@ -77,6 +77,11 @@ impl Cupti {
         Ok((Self::resolve(handle, version)?, release))
     }
 
+    /// From 13.5 on, CUPTI cannot go back from timing whole graphs to timing their nodes.
+    pub fn graph_tracing_is_final(&self) -> bool {
+        self.version >= 130_500
+    }
+
     pub fn register(&self, request: Request, complete: Complete) -> Result<(), String> {
         // SAFETY: both functions live as long as the process.
         self.check(unsafe { (self.register)(request, complete) })

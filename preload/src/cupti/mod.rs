@@ -14,7 +14,7 @@ use graphwatch_protos::trace::GPU_TIME;
 pub use profilers::{FIRST_CALLS, is_function, looked_up};
 
 use crate::settings::GpuMode;
-use crate::{nvtx, record};
+use crate::{nvtx, record, sys};
 
 impl GpuMode {
     /// CUPTI times either a graph or its nodes, never both.
@@ -78,6 +78,11 @@ pub unsafe fn node_index(node: u64) -> u32 {
 fn step_aside(reason: &str) {
     nvtx::withdraw();
     if matches!(GpuMode::current(), GpuMode::Graphs | GpuMode::Kernels) {
+        if session::running().is_some_and(|it| it.mode == GpuMode::Graphs && it.cupti.graph_tracing_is_final()) {
+            sys::warn(
+                "with this CUPTI, GRAPHWATCH_GPU=graphs hides the kernels inside graphs from the program's profiler",
+            );
+        }
         session::step_aside(reason);
     }
 }

@@ -5,7 +5,7 @@ use graphwatch_protos::trace::{self, Event, LEGACY_STREAM, PER_THREAD_STREAM};
 
 use super::abi::{Array, CuResult, NOT_READY, Out, SUCCESS};
 use super::table::Hook;
-use super::{captures, contexts, host_memory, init, replay_timer};
+use super::{captures, contexts, host_memory, init, replay_timer, unmodelled};
 use crate::record::{self, InFlight, Stacks, Thread};
 use crate::sys::now;
 
@@ -78,6 +78,16 @@ impl<'a> Call<'a> {
     /// Makes the call, then records its name, stream and result.
     pub fn plain(self) -> CuResult {
         self.record(|_| None)
+    }
+
+    /// As [`Self::plain`], for a call that has effects which no kind of event describes. The trace says so.
+    pub fn unmodelled(self) -> CuResult {
+        let hook = self.hook;
+        let result = self.plain();
+        if result == SUCCESS {
+            crate::sys::if_recording(|| unmodelled::notice(&hook.driver.name.to_string_lossy(), &hook.noticed));
+        }
+        result
     }
 
     /// For a frequent call that matters only when it fails, as it does when it breaks a capture.
@@ -169,15 +179,21 @@ impl Done<'_> {
         place.filter(|_| self.succeeded()).map_or_else(T::default, |place| place.get())
     }
 
-    /// An array argument, with the length that the driver was given for it. Empty if the call failed.
-    pub fn array<T: Copy>(&self, array: Array<T>, count: usize) -> Vec<T> {
+    /// An array argument. Empty if the call failed.
+    ///
+    /// # Safety
+    /// `array` is an argument of this call, and `count` the length that the driver was given for it.
+    pub unsafe fn array<T: Copy>(&self, array: Array<T>, count: usize) -> Vec<T> {
         // SAFETY: the driver has accepted this many elements, and the program is still inside the call.
         if self.succeeded() { unsafe { array.first(count) }.to_vec() } else { Vec::new() }
     }
 
-    /// One element of an array argument, at an index below the length that the driver was given.
+    /// One element of an array argument.
+    ///
+    /// # Safety
+    /// As for [`Self::array`], with an index below that length.
     #[inline]
-    pub fn element<T: Copy>(&self, array: Array<T>, index: usize) -> Option<T> {
+    pub unsafe fn element<T: Copy>(&self, array: Array<T>, index: usize) -> Option<T> {
         // SAFETY: as in `array`.
         if self.succeeded() { unsafe { array.first(index + 1) }.last().copied() } else { None }
     }

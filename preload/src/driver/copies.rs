@@ -135,16 +135,24 @@ impl Done<'_> {
     }
 
     /// `columns` are the destinations, the sources and the sizes.
-    pub fn copy_batch(&mut self, columns: [Array<u64>; 3], count: usize) -> Option<Kind> {
-        let [to, from, bytes] = columns.map(|column| self.array(column, count));
+    ///
+    /// # Safety
+    /// The arguments are the call's own, and each array has the length that is given with it.
+    pub unsafe fn copy_batch(&mut self, columns: [Array<u64>; 3], count: usize) -> Option<Kind> {
+        // SAFETY: the caller's promise.
+        let [to, from, bytes] = columns.map(|column| unsafe { self.array(column, count) });
         let rows = to.into_iter().zip(from).zip(bytes);
         self.copies(rows.map(|((to, from), bytes)| copy(unified(to), unified(from), bytes)))
     }
 
     /// A logical endpoint, like an array, has no address in this process.
-    pub fn fabric_batch(&mut self, copies: Array<FabricCopy>, count: usize) -> Option<Kind> {
+    ///
+    /// # Safety
+    /// The arguments are the call's own, and each array has the length that is given with it.
+    pub unsafe fn fabric_batch(&mut self, copies: Array<FabricCopy>, count: usize) -> Option<Kind> {
         let end = |it: FabricOperand| if it.operand_type == POINTER_OPERAND { unified(it.pointer) } else { ARRAY };
-        let copies = self.array(copies, count);
+        // SAFETY: the caller's promise.
+        let copies = unsafe { self.array(copies, count) };
         self.copies(copies.into_iter().map(|it| copy(end(it.destination), end(it.source), it.bytes)))
     }
 }

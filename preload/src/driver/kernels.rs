@@ -90,8 +90,11 @@ fn parameters(handle: u64, count_of: ParameterCount, info: ParameterInfo) -> Opt
 
 impl Done<'_> {
     /// Describes a launch or a kernel node. The arguments are read only if the driver has accepted them.
+    ///
+    /// # Safety
+    /// `params` holds the call's own function and arguments.
     #[inline]
-    pub fn launch(&mut self, params: &KernelParams) -> Kind {
+    pub unsafe fn launch(&mut self, params: &KernelParams) -> Kind {
         let payload = &mut self.thread.payload;
         let layout = layout_of(&mut self.thread.kernels, params.function, self.event.result);
         payload.extend(LaunchHeader { kernel: layout.kernel, grid: params.grid, block: params.block }.to_bytes());

@@ -4,8 +4,9 @@ use std::ffi::{CStr, c_char, c_void};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::abi::{CuResult, NOT_FOUND, Out, SUCCESS};
-use super::hooks;
+use super::{hooks, unmodelled};
 use crate::interpose;
+use crate::sys::loaded;
 
 const SONAME: &CStr = c"libcuda.so.1";
 
@@ -44,16 +45,27 @@ pub fn bind() {
     });
 }
 
-pub fn is_hooked(name: &CStr) -> bool {
-    name.to_bytes().starts_with(b"cu") && hooks::all().any(|hook| hook.driver.name == name)
+/// `cuGraphAddNode_v9` is a version of `cuGraphAddNode`.
+pub fn is_version_of_hooked(name: &CStr) -> bool {
+    fn call_of(symbol: &CStr) -> Option<&[u8]> {
+        symbol.to_bytes().split(|&byte| byte == b'_').next()
+    }
+    name.to_bytes().starts_with(b"cu") && hooks::all().any(|hook| call_of(hook.driver.name) == call_of(name))
 }
 
 /// What to hand out in place of `real`. The address decides, since one requested name stands for several signatures.
-pub fn hook_for(real: usize) -> Option<usize> {
+pub fn stand_in_for(name: &CStr, real: usize) -> usize {
     if BOUND_INIT.load(Ordering::Acquire) == 0 {
         bind();
     }
-    hooks::all().find(|hook| hook.driver.address() == Some(real)).map(|hook| (hook.stand_in)())
+    let driver = || loaded::containing(BOUND_INIT.load(Ordering::Acquire), |driver| driver.extent());
+    match hooks::all().find(|hook| hook.driver.address() == Some(real)) {
+        Some(hook) => (hook.stand_in)(),
+        None if is_version_of_hooked(name) && driver().is_some_and(|driver| driver.contains(&real)) => {
+            unmodelled::stub_for(name, real)
+        }
+        None => real,
+    }
 }
 
 macro_rules! probes {

@@ -17,9 +17,10 @@ mod log;
 mod modules;
 mod replay_timer;
 mod table;
+mod unmodelled;
 mod work;
 
-pub use library::{bind, hook_for, is_hooked};
+pub use library::{bind, is_version_of_hooked, stand_in_for};
 
 /// Another thread of the parent may have held these locks.
 pub fn forget_parent() {

@@ -7,7 +7,7 @@ use graphwatch_protos::trace::module_load::Image;
 use graphwatch_protos::trace::{FunctionLookup, MemoryKind, ModuleLoad};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::abi::Out;
+use super::abi::{CuResult, Out};
 use super::call::Done;
 use super::work;
 use crate::record::intern;
@@ -16,6 +16,8 @@ use crate::sys::loaded;
 
 /// Lookups serve to name fresh code. A library that loads eagerly looks up tens of thousands of kernels.
 const LOOKUPS_PER_MODULE: u32 = 8;
+/// No code for this GPU, invalid PTX, and PTX of too new a version.
+const BAD_CODE: [CuResult; 3] = [209, 218, 222];
 const FATBIN: [u8; 4] = 0xba55_ed50_u32.to_le_bytes();
 /// The runtime's descriptor of a fat binary, whose second word points to it.
 const FATBIN_WRAPPER: [u8; 4] = 0x4662_43b1_u32.to_le_bytes();
@@ -39,15 +41,22 @@ pub struct Bytes(*const u8);
 
 impl Bytes {
     /// Up to the first NUL, since PTX is only a C string.
-    fn leading(self) -> impl Iterator<Item = u8> {
+    ///
+    /// # Safety
+    /// The driver has read it, and the program is still inside that call.
+    unsafe fn leading(self) -> impl Iterator<Item = u8> {
         let limit = if self.0.is_null() { 0 } else { usize::MAX };
-        // SAFETY: the driver has read this far too, and the program is still inside the call.
+        // SAFETY: the caller's promise.
         (0..limit).map(move |index| unsafe { *self.0.add(index) }).take_while(|&byte| byte != 0)
     }
 
     /// The image's kind, and where its code lies.
-    fn identify(self) -> (Image, usize) {
-        let magic: Vec<u8> = self.leading().take(4).collect();
+    ///
+    /// # Safety
+    /// As for [`Self::leading`].
+    unsafe fn identify(self) -> (Image, usize) {
+        // SAFETY: the caller's promise.
+        let magic: Vec<u8> = unsafe { self.leading() }.take(4).collect();
         let image = match magic.first_chunk() {
             // SAFETY: the descriptor has three words.
             Some(&FATBIN_WRAPPER) => return (Image::Fatbin, unsafe { self.0.cast::<usize>().add(1).read_unaligned() }),
@@ -66,7 +75,12 @@ impl Done<'_> {
         let handle = self.out(handle);
         // A context takes its modules with it unannounced.
         forget(handle);
-        let (image, address) = image.map_or((Image::File, 0), Bytes::identify);
+        let (image, address) = match image {
+            // SAFETY: these results show that the driver has read the image.
+            Some(image) if self.succeeded() || BAD_CODE.contains(&self.event.result) => unsafe { image.identify() },
+            Some(_) => (Image::Other, 0),
+            None => (Image::File, 0),
+        };
         let caller = intern::frames_of(self.event.native_stack).next();
         let caller = caller.and_then(|frame| intern::LIBRARIES.get(frame.library));
         Kind::ModuleLoad(ModuleLoad {
@@ -86,7 +100,8 @@ impl Done<'_> {
         if !self.succeeded() || !within_bounds(modules().entry(module).or_default()) {
             return self.skip();
         }
-        let name = intern::text(&String::from_utf8_lossy(&name.leading().collect::<Vec<_>>()));
+        // SAFETY: the call has succeeded, so the driver has read the name.
+        let name = intern::text(&String::from_utf8_lossy(&unsafe { name.leading() }.collect::<Vec<_>>()));
         Some(Kind::FunctionLookup(FunctionLookup { module, name }))
     }
 

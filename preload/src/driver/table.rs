@@ -1,6 +1,6 @@
 //! What an entry of the table of hooks is made of.
 
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use super::library::DriverFunction;
 use crate::interpose::{Symbol, c_name};
@@ -15,6 +15,8 @@ pub struct Hook {
     pub stand_in: fn() -> usize,
     /// A null stream means the calling thread's own.
     pub per_thread: bool,
+    /// For a call that is not modelled: whether the trace says so yet.
+    pub noticed: AtomicBool,
     text: AtomicU32,
 }
 
@@ -27,6 +29,7 @@ impl Hook {
             next: Symbol::new(name),
             stand_in,
             per_thread,
+            noticed: AtomicBool::new(false),
             text: AtomicU32::new(0),
         }
     }
@@ -63,27 +66,31 @@ macro_rules! hooks {
         &[$(hooks!(@symbol $name $parameters)),+]
     }};
     (@body ($($argument:ident: $type:ty),*) $call:ident $body:expr) => {
-        #[allow(clippy::too_many_arguments)]
-        fn body(hook: &'static Hook, real: Option<usize>, $($argument: $type),*) -> CuResult {
+        #[allow(clippy::too_many_arguments, unused_unsafe)]
+        unsafe fn body(hook: &'static Hook, real: Option<usize>, $($argument: $type),*) -> CuResult {
             // Unwinding is allowed, since a thread may be cancelled in the driver.
             type Real = unsafe extern "C-unwind" fn($($type),*) -> CuResult;
             let Some(real) = real else { return NOT_FOUND };
             // SAFETY: this is the call that the program made, to the function with this symbol's signature.
             let real = || unsafe { std::mem::transmute::<usize, Real>(real)($($argument),*) };
             let $call = Call::new(hook, &real);
-            $body
+            // SAFETY: the arguments are the program's, and an entry pairs each array with the length that the driver
+            // was given for it.
+            unsafe { $body }
         }
     };
     (@symbol $name:ident ($($argument:ident: $type:ty),*)) => {{
         static HOOK: Hook = Hook::new(concat!(stringify!($name), "\0"), || stand_in as *const () as usize);
 
-        extern "C-unwind" fn stand_in($($argument: $type),*) -> CuResult {
-            body(&HOOK, HOOK.driver.address(), $($argument),*)
+        unsafe extern "C-unwind" fn stand_in($($argument: $type),*) -> CuResult {
+            // SAFETY: the program's own arguments.
+            unsafe { body(&HOOK, HOOK.driver.address(), $($argument),*) }
         }
 
         #[unsafe(no_mangle)]
-        extern "C-unwind" fn $name($($argument: $type),*) -> CuResult {
-            body(&HOOK, HOOK.next.address(), $($argument),*)
+        unsafe extern "C-unwind" fn $name($($argument: $type),*) -> CuResult {
+            // SAFETY: the program's own arguments.
+            unsafe { body(&HOOK, HOOK.next.address(), $($argument),*) }
         }
 
         &HOOK

@@ -59,8 +59,11 @@ pub fn memset(params: &MemsetParams) -> Kind {
 }
 
 impl Done<'_> {
-    pub fn memory_operations(&mut self, operations: Array<MemoryOperation>, count: u32) -> Option<Kind> {
-        let operations = self.array(operations, count as usize);
+    /// # Safety
+    /// The arguments are the call's own, and each array has the length that is given with it.
+    pub unsafe fn memory_operations(&mut self, operations: Array<MemoryOperation>, count: u32) -> Option<Kind> {
+        // SAFETY: the caller's promise.
+        let operations = unsafe { self.array(operations, count as usize) };
         self.batch(operations.iter().filter_map(|operation| match operation.operation {
             1 | 4 => Some(stream_value(operation.address, true)),
             2 | 5 => Some(stream_value(operation.address, false)),
@@ -69,9 +72,12 @@ impl Done<'_> {
         }))
     }
 
-    pub fn kernel_node(&mut self, params: &KernelParamsV2) -> Kind {
+    /// # Safety
+    /// `params` is the call's own argument.
+    pub unsafe fn kernel_node(&mut self, params: &KernelParamsV2) -> Kind {
         let function = if params.base.function == 0 { params.kernel } else { params.base.function };
-        self.launch(&KernelParams { function, ..params.base })
+        // SAFETY: the caller's promise.
+        unsafe { self.launch(&KernelParams { function, ..params.base }) }
     }
 
     pub fn alloc_node(&self, params: &AllocParams) -> Kind {
@@ -89,10 +95,14 @@ impl Done<'_> {
     }
 
     /// Records what a launch's attributes do besides launching.
+    ///
+    /// # Safety
+    /// `config` is the call's own argument.
     #[inline]
-    pub fn launch_attributes(&mut self, config: &LaunchConfig) {
+    pub unsafe fn launch_attributes(&mut self, config: &LaunchConfig) {
         for index in 0..config.attribute_count as usize {
-            let Some(attribute) = self.element(config.attributes, index) else { return };
+            // SAFETY: the caller's promise.
+            let Some(attribute) = (unsafe { self.element(config.attributes, index) }) else { return };
             match attribute.id {
                 LaunchAttribute::PROGRAMMATIC_EVENT | LaunchAttribute::LAUNCH_COMPLETION_EVENT => {
                     self.then(event_record(attribute.value[0], false));
@@ -105,25 +115,30 @@ impl Done<'_> {
         }
     }
 
-    pub fn any_node(&mut self, params: Option<&NodeParams>) -> Option<Kind> {
-        Some(match params?.view() {
-            NodeView::Kernel(params) => self.kernel_node(params),
-            NodeView::Copy(params) => self.copies(copy_3d(Some(&params.copy)))?,
-            NodeView::CopyBatch(params) => self.copy_batch(params.columns, params.count)?,
-            NodeView::FabricBatch(params) => self.fabric_batch(params.copies, params.count)?,
-            NodeView::Memset(params) => memset(params),
-            NodeView::Host => HOST_FUNCTION,
-            NodeView::Child(params) => self.child_node(params),
-            NodeView::EventWait(&event) => event_wait(event, true),
-            NodeView::EventRecord(&event) => event_record(event, true),
-            NodeView::Semaphores { waits } => stream_value(0, waits),
-            NodeView::Alloc(params) => self.alloc_node(params),
-            NodeView::Free(&address) => free(MemoryKind::StreamOrdered, address),
-            NodeView::MemoryOperations(params) => self.memory_operations(params.operations, params.count)?,
-            NodeView::Conditional(params) => {
-                Kind::Conditional(Conditional { bodies: self.array(params.bodies.get(), params.body_count as usize) })
+    /// # Safety
+    /// `params` is the call's own argument.
+    pub unsafe fn any_node(&mut self, params: Option<&NodeParams>) -> Option<Kind> {
+        // SAFETY: the caller's promise.
+        Some(unsafe {
+            match params?.view() {
+                NodeView::Kernel(params) => self.kernel_node(params),
+                NodeView::Copy(params) => self.copies(copy_3d(Some(&params.copy)))?,
+                NodeView::CopyBatch(params) => self.copy_batch(params.columns, params.count)?,
+                NodeView::FabricBatch(params) => self.fabric_batch(params.copies, params.count)?,
+                NodeView::Memset(params) => memset(params),
+                NodeView::Host => HOST_FUNCTION,
+                NodeView::Child(params) => self.child_node(params),
+                NodeView::EventWait(&event) => event_wait(event, true),
+                NodeView::EventRecord(&event) => event_record(event, true),
+                NodeView::Semaphores { waits } => stream_value(0, waits),
+                NodeView::Alloc(params) => self.alloc_node(params),
+                NodeView::Free(&address) => free(MemoryKind::StreamOrdered, address),
+                NodeView::MemoryOperations(params) => self.memory_operations(params.operations, params.count)?,
+                NodeView::Conditional(params) => Kind::Conditional(Conditional {
+                    bodies: self.array(params.bodies.get(), params.body_count as usize),
+                }),
+                NodeView::Other => return None,
             }
-            NodeView::Other => return None,
         })
     }
 }

@@ -23,31 +23,39 @@ macro_rules! jump_hook {
             #[unsafe(naked)]
             #[unsafe(export_name = $name)]
             unsafe extern "C" fn export() {
-                #[cfg(target_arch = "x86_64")]
-                std::arch::naked_asm!(
-                    "lea r11, [rip + {choose}]",
-                    "jmp {detour}",
-                    choose = sym $choose,
-                    detour = sym $crate::interpose::jump::detour,
-                );
-                #[cfg(target_arch = "aarch64")]
-                std::arch::naked_asm!(
-                    "adrp x9, {choose}",
-                    "add x9, x9, :lo12:{choose}",
-                    "b {detour}",
-                    choose = sym $choose,
-                    detour = sym $crate::interpose::jump::detour,
-                );
+                $crate::interpose::jump_through!($choose)
             }
         };
     };
 }
 pub(crate) use jump_hook;
 
+/// The body of a naked function that works like an export of `jump_hook!`.
+macro_rules! jump_through {
+    ($choose:path) => {
+        std::cfg_select! {
+            target_arch = "x86_64" => std::arch::naked_asm!(
+                "lea r11, [rip + {choose}]",
+                "jmp {detour}",
+                choose = sym $choose,
+                detour = sym $crate::interpose::jump::detour,
+            ),
+            target_arch = "aarch64" => std::arch::naked_asm!(
+                "adrp x9, {choose}",
+                "add x9, x9, :lo12:{choose}",
+                "b {detour}",
+                choose = sym $choose,
+                detour = sym $crate::interpose::jump::detour,
+            ),
+        }
+    };
+}
+pub(crate) use jump_through;
+
 /// Saves the argument registers, with an [`Entry`] lowest, around a call of the chooser in `r11`.
 ///
 /// # Safety
-/// Only the exports of `jump_hook!` may jump here.
+/// Only `jump_through!` may jump here.
 #[cfg(target_arch = "x86_64")]
 #[unsafe(naked)]
 pub unsafe extern "C" fn detour() {
@@ -81,7 +89,7 @@ pub unsafe extern "C" fn detour() {
 /// Saves the argument registers, with an [`Entry`] lowest, around a call of the chooser in `x9`.
 ///
 /// # Safety
-/// Only the exports of `jump_hook!` may jump here.
+/// Only `jump_through!` may jump here.
 #[cfg(target_arch = "aarch64")]
 #[unsafe(naked)]
 pub unsafe extern "C" fn detour() {

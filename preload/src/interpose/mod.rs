@@ -3,11 +3,12 @@
 pub mod jump;
 pub mod next;
 mod symbol;
+pub mod variables;
 
 use std::ffi::CStr;
 
 pub use jump::Entry;
-pub(crate) use jump::jump_hook;
+pub(crate) use jump::{jump_hook, jump_through};
 pub use symbol::{Dlsym, Symbol, c_name, definition_for, libc_dlsym, lookup, lookup_near, with_library};
 
 /// An export of ours that stands in for a library other than the driver, where programs also use `dlsym`.

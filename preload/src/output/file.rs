@@ -197,21 +197,31 @@ impl TraceFile {
         self.file.metadata().is_ok_and(|file| file.len() == 0)
     }
 
+    pub(super) fn is_deleted(&self) -> bool {
+        self.file.metadata().is_ok_and(|file| file.nlink() == 0)
+    }
+
     /// One `write` keeps the frame in one piece among those of other processes.
-    pub fn append(mut self, frame: &[u8]) -> io::Result<()> {
-        if !may_grow_to(self.when_opened.len() + frame.len() as u64) {
-            return Err(io::ErrorKind::FileTooLarge.into());
+    pub fn append(&mut self, frame: &[u8]) -> io::Result<()> {
+        let written = match may_grow_to(self.file.metadata()?.len() + frame.len() as u64) {
+            true => self.file.write(frame),
+            false => Err(io::ErrorKind::FileTooLarge.into()),
+        };
+        self.stop_deciding();
+        if written? == frame.len() { Ok(()) } else { Err(io::ErrorKind::StorageFull.into()) }
+    }
+
+    /// Closing does not release the lock while a mapping or a fork's child still has the file.
+    fn stop_deciding(&mut self) {
+        if std::mem::take(&mut self.deciding) {
+            self.try_lock(DECIDING_BYTE, libc::F_UNLCK);
         }
-        if self.file.write(frame)? == frame.len() { Ok(()) } else { Err(io::ErrorKind::StorageFull.into()) }
     }
 }
 
 impl Drop for TraceFile {
-    /// Closing does not release the lock while a mapping or a fork's child still has the file.
     fn drop(&mut self) {
-        if self.deciding {
-            self.try_lock(DECIDING_BYTE, libc::F_UNLCK);
-        }
+        self.stop_deciding();
     }
 }
 

@@ -6,13 +6,13 @@ mod names;
 
 use std::io;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use graphwatch_protos::frame::Origin;
 use graphwatch_protos::previous_part;
 
 use crate::identity;
-use crate::sys::warn;
+use crate::sys::{descriptors, warn};
 use file::Alive;
 pub use file::TraceFile;
 pub use inputs::keep_inputs;
@@ -23,6 +23,9 @@ pub struct Output {
     /// The path that the settings ask for. Another run may have it.
     wanted: PathBuf,
     inode: Option<u64>,
+    /// Kept open only by a thread with descriptors of its own, and so through a shortage or a `setuid`. Any other opens
+    /// the file for each frame, since the program may close a descriptor and reuse its number.
+    held: Option<TraceFile>,
     alive: Option<Alive>,
     pub appended_bytes: u64,
     warned: bool,
@@ -36,6 +39,7 @@ impl Output {
             origin: identity::origin(),
             wanted,
             inode: None,
+            held: None,
             alive: None,
             appended_bytes: 0,
             warned: false,
@@ -44,7 +48,11 @@ impl Output {
 
     /// Appends one frame, and tells whether that worked.
     pub fn append(&mut self, frame: &[u8]) -> bool {
-        let result = self.open().and_then(|trace| trace.append(frame));
+        let result = self.open().and_then(|mut trace| {
+            let result = trace.append(frame);
+            self.held = descriptors::are_own().then_some(trace);
+            result
+        });
         if let Err(error) = &result
             && !std::mem::replace(&mut self.warned, true)
         {
@@ -54,14 +62,17 @@ impl Output {
         result.is_ok()
     }
 
-    /// The file that frames go to.
-    pub fn inode(&self) -> Option<u64> {
-        self.inode
+    /// Whether the file that frames go to has certainly lost the trace's name.
+    pub fn part_has_moved(&self) -> bool {
+        self.part_is_not_at(&self.path)
     }
 
-    /// The file that has the trace's name now.
-    pub fn named_inode(&self) -> Option<u64> {
-        Some(std::fs::metadata(&self.path).ok()?.ino())
+    /// False when there is no telling, as after a `setuid`.
+    fn part_is_not_at(&self, path: &Path) -> bool {
+        self.inode.is_some_and(|inode| match std::fs::metadata(path) {
+            Ok(file) => file.ino() != inode,
+            Err(error) => error.kind() == io::ErrorKind::NotFound,
+        })
     }
 
     /// Makes the file the previous part, if it has grown to `bytes`.
@@ -71,9 +82,12 @@ impl Output {
         }
     }
 
-    /// Whether the file that frames went to has been deleted.
+    /// Whether frames can no longer reach the file that they went to.
     pub fn part_is_gone(&self) -> bool {
-        self.inode.is_some() && self.reopen().is_none()
+        match &self.held {
+            Some(trace) => trace.is_deleted(),
+            None => self.part_has_moved() && self.part_is_not_at(&previous_part(&self.path)),
+        }
     }
 
     fn reopen(&self) -> Option<TraceFile> {
@@ -83,12 +97,11 @@ impl Output {
 
     /// Frames follow the file into the previous part until this is called.
     pub fn leave_part(&mut self) {
-        self.inode = None;
+        (self.inode, self.held) = (None, None);
     }
 
-    /// No descriptor is kept between frames, since the program may close it and reuse its number.
     fn open(&mut self) -> io::Result<TraceFile> {
-        if let Some(trace) = self.reopen() {
+        if let Some(trace) = self.held.take().or_else(|| self.reopen()) {
             return Ok(trace);
         }
         let trace = TraceFile::open_as(&self.wanted)?;

@@ -76,20 +76,17 @@ fn end_of(key: Key, child: Option<&Child>) -> ChildEnd {
 }
 
 fn write_crash(key: Key, signal: c_int, child: Option<&Child>) {
-    let Ok(trace) = TraceFile::open() else { return };
+    let trace = TraceFile::open().ok();
     let mut end = ChildEnd { signal, ..end_of(key, child) };
-    if let Some(invocation) = &mut end.invocation {
-        output::keep_inputs(invocation, key.pid(), &trace);
+    if let (Some(invocation), Some(trace)) = (&mut end.invocation, &trace) {
+        output::keep_inputs(invocation, key.pid(), trace);
     }
     aside::write(trace, sys::now(), Kind::ChildEnd(end));
 }
 
 /// A shell or a compiler driver only fails when the program below it crashes, and this has the Python line for both.
 fn write_failure(key: Key, exit_code: c_int, child: &Child) {
-    if let Some(trace) = aside::open_if_recording() {
-        let end = ChildEnd { exit_code, ..end_of(key, Some(child)) };
-        aside::write(trace, sys::now(), Kind::ChildEnd(end));
-    }
+    aside::write_if_recording(|| Kind::ChildEnd(ChildEnd { exit_code, ..end_of(key, Some(child)) }));
 }
 
 /// # Safety

@@ -23,7 +23,7 @@ macro_rules! c_api {
 
         impl Api {
             fn find() -> Option<Self> {
-                // SAFETY: the signatures are those of CPython 3.10 to 3.14.
+                // SAFETY: the signatures are those of CPython 3.10 to 3.15.
                 unsafe {
                     Some(Self {
                         $($name: loaded::function(
@@ -52,7 +52,7 @@ c_api! {
 
 fn api() -> Option<&'static Api> {
     static API: OnceLock<Option<Api>> = OnceLock::new();
-    Interpreter::get()?;
+    Interpreter::get().filter(|interpreter| interpreter.layout.has_gil())?;
     API.get_or_init(Api::find).as_ref()
 }
 

@@ -108,7 +108,7 @@ fn recognise() -> Result<Interpreter, Refusal> {
     let version = Version::parse(banner.to_bytes()).ok_or(Refusal::Foreign)?;
     let refuse = |reason| Refusal::Build(version, reason);
     let known = layout::of_python_3(version.minor).filter(|_| version.major == 3);
-    let mut layout = known.ok_or(refuse("only 3.10 to 3.14 are supported"))?;
+    let mut layout = known.ok_or(refuse("only 3.10 to 3.15 are supported"))?;
     if version.prerelease {
         return Err(refuse("pre-releases are not supported"));
     }
@@ -124,7 +124,8 @@ fn recognise() -> Result<Interpreter, Refusal> {
                 return Err(unfamiliar);
             }
             if Trusted.read(runtime + layout::DEBUG_OFFSETS_FREE_THREADED) != Some(0u64) {
-                return Err(refuse("free-threaded builds are not supported"));
+                let known = layout::of_free_threaded_python_3(version.minor);
+                layout = known.ok_or(refuse("of free-threaded builds, only 3.13 and 3.14 are supported"))?;
             }
             adopt_debug_offsets(&mut layout, runtime, places).ok_or(unfamiliar)?;
         }
@@ -132,7 +133,7 @@ fn recognise() -> Result<Interpreter, Refusal> {
     // A build with other object headers, or with other fields in its code objects, shows it here.
     let code_type = loaded::export(c"PyCode_Type").ok_or(unfamiliar)?;
     // SAFETY: every type object is larger than this.
-    if unsafe { Trusted.read(code_type + layout::TYPE_BASIC_SIZE) } != Some(layout.code.size) {
+    if unsafe { Trusted.read(code_type + layout.header_growth + layout::TYPE_BASIC_SIZE) } != Some(layout.code.size) {
         return Err(unfamiliar);
     }
     // SAFETY: these are the signatures. Each only reads a variable, at any time and from any thread.

@@ -1,4 +1,6 @@
-//! Where CPython keeps what a stack is made of, in bytes, on 64-bit builds with the GIL.
+//! Where CPython keeps what a stack is made of, in bytes, on 64-bit builds.
+//!
+//! The constants hold with the GIL. Without it, all but the count of references lie [`Layout::header_growth`] further on.
 
 /// `PyObject.ob_refcnt` and `ob_type`, `PyVarObject.ob_size`, `PyBytesObject.ob_sval`.
 pub const OBJECT_REFERENCES: usize = 0;
@@ -21,6 +23,10 @@ pub const OWNER_GENERATOR: u8 = 1;
 
 #[derive(Clone, Copy)]
 pub struct Layout {
+    /// How much larger an object's header is than with the GIL.
+    pub header_growth: usize,
+    /// The first bit of `PyASCIIObject.state.kind`, which `compact` and `ascii` follow.
+    pub string_kind_bit: u32,
     pub thread: ThreadLayout,
     pub frame: FrameLayout,
     pub code: CodeLayout,
@@ -63,6 +69,16 @@ pub struct CodeLayout {
     pub line_table: usize,
     /// `co_version`, a serial number.
     pub version: Option<usize>,
+    pub thread_copies: Option<ThreadCopies>,
+}
+
+/// From 3.14, free-threaded builds give each thread a copy of a code object's instructions.
+#[derive(Clone, Copy)]
+pub struct ThreadCopies {
+    /// `co_tlbc`, which points to a count and then to the copies' addresses.
+    pub table: usize,
+    /// The frame's `tlbc_index`.
+    pub frame_index: usize,
 }
 
 /// Where `_Py_DebugOffsets`, the interpreter's description of itself, keeps the groups that we use.
@@ -79,14 +95,34 @@ pub struct DebugOffsets {
 pub const DEBUG_OFFSETS_COOKIE: [u8; 8] = *b"xdebugpy";
 pub const DEBUG_OFFSETS_FREE_THREADED: usize = 16;
 
+impl Layout {
+    pub fn has_gil(&self) -> bool {
+        self.header_growth == 0
+    }
+}
+
 pub fn of_python_3(minor: u8) -> Option<Layout> {
-    [V3_10, V3_11, V3_12, V3_13, V3_14].get(usize::from(minor.checked_sub(10)?)).copied()
+    [V3_10, V3_11, V3_12, V3_13, V3_14, V3_15].get(usize::from(minor.checked_sub(10)?)).copied()
+}
+
+pub fn of_free_threaded_python_3(minor: u8) -> Option<Layout> {
+    [V3_13T, V3_14T].get(usize::from(minor.checked_sub(13)?)).copied()
 }
 
 const V3_10: Layout = Layout {
+    header_growth: 0,
+    string_kind_bit: 2,
     thread: ThreadLayout { c_frame: None, current_frame: 24 },
     frame: FrameLayout { previous: 24, code: 32, position: Position::Index { index: 96 } },
-    code: CodeLayout { size: 176, file: 104, name: 112, first_line: 40, line_table: 120, version: None },
+    code: CodeLayout {
+        size: 176,
+        file: 104,
+        name: 112,
+        first_line: 40,
+        line_table: 120,
+        version: None,
+        thread_copies: None,
+    },
     ascii_data: 48,
     compact_data: 72,
     debug_offsets: None,
@@ -99,7 +135,15 @@ const V3_11: Layout = Layout {
         code: 32,
         position: Position::Pointer { pointer: 56, owner: 69, code_first_traceable: 168 },
     },
-    code: CodeLayout { size: 184, file: 112, name: 120, first_line: 72, line_table: 136, version: None },
+    code: CodeLayout {
+        size: 184,
+        file: 112,
+        name: 120,
+        first_line: 72,
+        line_table: 136,
+        version: None,
+        thread_copies: None,
+    },
     ..V3_10
 };
 
@@ -113,7 +157,7 @@ const V3_12: Layout = Layout {
     code: CodeLayout { size: 192, first_line: 68, version: Some(92), ..V3_11.code },
     ascii_data: 40,
     compact_data: 56,
-    debug_offsets: None,
+    ..V3_11
 };
 
 const V3_13: Layout = Layout {
@@ -135,4 +179,31 @@ const V3_14: Layout = Layout {
     code: CodeLayout { size: 208, ..V3_13.code },
     debug_offsets: Some(DebugOffsets { current_frame: 208, frame: 256, code: 320 }),
     ..V3_13
+};
+
+const V3_15: Layout =
+    Layout { debug_offsets: Some(DebugOffsets { current_frame: 208, frame: 320, code: 384 }), ..V3_14 };
+
+// The fields that are not given here come from the interpreter's debug offsets.
+const V3_13T: Layout = Layout {
+    header_growth: 16,
+    frame: FrameLayout {
+        position: Position::Pointer { pointer: 56, owner: 70, code_first_traceable: 200 },
+        ..V3_13.frame
+    },
+    code: CodeLayout { size: 216, version: Some(108), ..V3_13.code },
+    ascii_data: 56,
+    compact_data: 72,
+    ..V3_13
+};
+
+const V3_14T: Layout = Layout {
+    string_kind_bit: 8,
+    frame: FrameLayout {
+        position: Position::Pointer { pointer: 56, owner: 78, code_first_traceable: 208 },
+        ..V3_14.frame
+    },
+    code: CodeLayout { size: 232, thread_copies: Some(ThreadCopies { table: 224, frame_index: 72 }), ..V3_13T.code },
+    debug_offsets: V3_14.debug_offsets,
+    ..V3_13T
 };

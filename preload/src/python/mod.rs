@@ -1,4 +1,4 @@
-//! Reads the calling thread's Python stack, on CPython 3.10 to 3.14.
+//! Reads the calling thread's Python stack, on CPython 3.10 to 3.15.
 //!
 //! A thread's frames change only when that thread runs, and they keep their code alive, so reading them needs no GIL.
 
@@ -51,6 +51,15 @@ pub fn frames() -> Vec<PythonFrame> {
 pub fn visit_frames_after_fault(visit: impl FnMut(FrameView<'_>)) {
     if let Some(interpreter) = Interpreter::get_without_waiting() {
         walk::visit(&interpreter, Probed, visit);
+    }
+}
+
+/// For adapters, which read reference counts and rely on the GIL. The error says why they cannot.
+pub fn check_objects_can_be_read() -> Result<(), String> {
+    match Interpreter::get() {
+        Some(interpreter) if interpreter.layout.has_gil() => Ok(()),
+        Some(_) => Err("free-threaded Python is not supported".into()),
+        None => Err("the interpreter was not recognised".into()),
     }
 }
 

@@ -22,8 +22,9 @@ impl Text<'_> {
     pub(super) unsafe fn read(memory: impl Memory, layout: &Layout, string: usize) -> Option<Self> {
         // SAFETY: the fields of a `str`, and the characters that its state says are there.
         unsafe {
-            let state: u8 = memory.read(string.wrapping_add(STRING_STATE))?;
-            let (unit_size, compact, ascii) = (usize::from(state >> 2 & 7), state & 0x20 != 0, state & 0x40 != 0);
+            let fields = string.wrapping_add(layout.header_growth);
+            let state = memory.read::<u16>(fields.wrapping_add(STRING_STATE))? >> layout.string_kind_bit;
+            let (unit_size, compact, ascii) = (usize::from(state & 7), state & 8 != 0, state & 16 != 0);
             if ![1, 2, 4].contains(&unit_size) {
                 return None;
             }
@@ -33,7 +34,7 @@ impl Text<'_> {
                 // An instance of a subclass keeps its characters elsewhere.
                 (false, _) => memory.pointer(string + layout.compact_data)?,
             };
-            let length = memory.read::<usize>(string + STRING_LENGTH)?.min(MAX_CHARACTERS);
+            let length = memory.read::<usize>(fields + STRING_LENGTH)?.min(MAX_CHARACTERS);
             Some(Self { units: memory.bytes(data, length * unit_size)?, unit_size })
         }
     }

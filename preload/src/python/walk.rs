@@ -1,10 +1,13 @@
 //! Follows the chain of the calling thread's frames.
 
+use std::sync::atomic::Ordering::Acquire;
+use std::sync::atomic::fence;
+
 use super::interpreter::Interpreter;
 use super::layout::{
-    BYTES_DATA, FrameLayout, OBJECT_REFERENCES, OBJECT_SIZE, OBJECT_TYPE, OWNER_GENERATOR, OWNER_SHIM, Position,
+    BYTES_DATA, FrameLayout, Layout, OBJECT_REFERENCES, OBJECT_SIZE, OBJECT_TYPE, OWNER_GENERATOR, OWNER_SHIM, Position,
 };
-use super::memory::{Memory, Trusted};
+use super::memory::{Memory, Probed, Trusted};
 use super::text::Text;
 use super::{code_lives, lines};
 use crate::sys::prefetch;
@@ -21,6 +24,7 @@ pub struct FrameView<'a> {
 
 /// A frame that is not a shim.
 struct Link {
+    frame: usize,
     code: usize,
     /// An index or a pointer, as `Position` says.
     position: usize,
@@ -97,12 +101,33 @@ fn follow(fields: FrameLayout, memory: impl Memory, mut frame: usize, mut visit:
             if owner < OWNER_SHIM {
                 // From 3.14, the low bit says whether the reference is counted.
                 let code = memory.pointer(field(fields.code))? & !1;
-                visit(Link { code, position, in_generator: owner == OWNER_GENERATOR });
+                visit(Link { frame, code, position, in_generator: owner == OWNER_GENERATOR });
             }
             frame = memory.pointer(field(fields.previous))?;
         }
     }
     Some(())
+}
+
+/// Where the instructions that the frame runs begin.
+///
+/// # Safety
+/// `link` is one of this thread's frames.
+unsafe fn instructions(layout: &Layout, memory: impl Memory, link: &Link) -> Option<usize> {
+    let Some(copies) = layout.code.thread_copies else { return Some(link.code + layout.code.size) };
+    // SAFETY: fields of the frame and of its code. Another thread may replace the table at any time and free the old
+    // one, so the table is probed, and an entry counts only if the table was still in place after it was read.
+    unsafe {
+        let index = usize::try_from(memory.read::<i32>(link.frame + copies.frame_index)?).ok()?;
+        let table = || {
+            fence(Acquire);
+            memory.pointer(link.code + copies.table)
+        };
+        (0..4).find_map(|_| {
+            let before = table()?;
+            Probed.pointer(before + (1 + index) * size_of::<usize>()).filter(|_| table() == Some(before))
+        })
+    }
 }
 
 /// `None` for a frame that a traceback would leave out too.
@@ -111,17 +136,17 @@ fn describe<'a>(interpreter: &Interpreter, memory: impl Memory, link: &'a Link) 
     // SAFETY: the frame keeps its code alive, and the code its strings and table, none of which change.
     unsafe {
         // Early 3.11 releases leave a frame linked while they release its code.
-        let released = memory.read::<u32>(code + OBJECT_REFERENCES)? == 0;
-        if released || memory.pointer(code + OBJECT_TYPE)? != interpreter.code_type {
+        let released = layout.has_gil() && memory.read::<u32>(code + OBJECT_REFERENCES)? == 0;
+        if released || memory.pointer(code + layout.header_growth + OBJECT_TYPE)? != interpreter.code_type {
             return None;
         }
         let first_line = memory.read(code + layout.code.first_line)?;
-        let table = memory.pointer(code + layout.code.line_table)?;
+        let table = memory.pointer(code + layout.code.line_table)?.wrapping_add(layout.header_growth);
         let table = memory.bytes(table.wrapping_add(BYTES_DATA), memory.read(table.wrapping_add(OBJECT_SIZE))?)?;
         let line = match layout.frame.position {
             Position::Index { .. } => lines::in_pair_table(table, first_line, link.position),
             Position::Pointer { code_first_traceable, .. } => {
-                let index = link.position.wrapping_sub(code + layout.code.size).cast_signed() / 2;
+                let index = link.position.wrapping_sub(instructions(layout, memory, link)?).cast_signed() / 2;
                 let still_setting_up = index < memory.read::<i32>(code + code_first_traceable)? as isize;
                 if still_setting_up && !link.in_generator {
                     return None;

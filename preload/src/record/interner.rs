@@ -51,6 +51,11 @@ impl<T: Hash + Eq + Sync> Interner<T> {
         id
     }
 
+    /// How much of the table is used, in eighths.
+    pub fn eighths_used(&self) -> usize {
+        (self.last_id.load(Ordering::Relaxed) as usize + 1) * 8 / (PAGES * PAGE_IDS)
+    }
+
     pub fn get(&self, id: u32) -> Option<&'static T> {
         self.pages.get(id as usize / PAGE_IDS)?.get()?[id as usize % PAGE_IDS].get().copied()
     }

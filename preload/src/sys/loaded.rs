@@ -12,8 +12,22 @@ use super::fork_gate::between_forks;
 const DT_HASH: u64 = 4;
 const DT_STRTAB: u64 = 5;
 const DT_SYMTAB: u64 = 6;
+const DT_RELA: u64 = 7;
+const DT_RELASZ: u64 = 8;
 const DT_GNU_HASH: u64 = 0x6fff_fef5;
 const NT_GNU_BUILD_ID: u32 = 3;
+const STT_OBJECT: u8 = 1;
+/// The relocations that store a symbol's address: in the global offset table, and in data.
+const ADDRESS_RELOCATIONS: [u32; 2] = if cfg!(target_arch = "x86_64") { [6, 1] } else { [1025, 257] };
+
+/// A word in which the dynamic linker has stored the address of what an object takes to be a variable.
+pub struct DataReference<'a> {
+    pub name: &'a CStr,
+    pub slot: usize,
+    pub addend: usize,
+    pub is_read_only: bool,
+    pub own_definition: Option<usize>,
+}
 
 /// One loaded object. It cannot be unloaded while it is being visited.
 pub struct Object<'a>(&'a dl_phdr_info);
@@ -168,24 +182,71 @@ impl Object<'_> {
         }
     }
 
-    /// Finds nothing without a GNU hash table, which every current linker writes.
     pub fn export(&self, name: &CStr) -> Option<usize> {
+        self.definition(name).map(|symbol| self.address_of(symbol))
+    }
+
+    /// An export that is data.
+    pub fn variable(&self, name: &CStr) -> Option<usize> {
+        self.definition(name).filter(|symbol| is_variable(symbol)).map(|symbol| self.address_of(symbol))
+    }
+
+    pub fn data_references(&self) -> impl Iterator<Item = DataReference<'_>> {
+        // SAFETY: the loader has read the same relocations, each of three words.
+        let relocations = self
+            .table::<[u64; 3]>(DT_RELA)
+            .zip(self.dynamic_entry(DT_RELASZ))
+            .map(|(table, bytes)| unsafe { slice::from_raw_parts(table, bytes / size_of::<[u64; 3]>()) });
+        let tables = self.table::<Elf64_Sym>(DT_SYMTAB).zip(self.table::<libc::c_char>(DT_STRTAB));
+        relocations.unwrap_or_default().iter().filter_map(move |&[offset, info, addend]| {
+            let (symbols, names) =
+                tables.filter(|_| ADDRESS_RELOCATIONS.contains(&(info as u32)) && offset % 8 == 0)?;
+            // SAFETY: and the symbols that they name.
+            let symbol = Some(unsafe { &*symbols.add((info >> 32) as usize) }).filter(|symbol| is_variable(symbol))?;
+            Some(DataReference {
+                // SAFETY: as above.
+                name: unsafe { CStr::from_ptr(names.add(symbol.st_name as usize)) },
+                slot: self.bias().wrapping_add(offset as usize),
+                addend: addend as usize,
+                is_read_only: self.is_read_only_after_relocation(offset),
+                own_definition: (symbol.st_shndx != 0).then(|| self.address_of(symbol)),
+            })
+        })
+    }
+
+    /// The loader protects that segment by whole pages, and leaves out a last one that is partial.
+    fn is_read_only_after_relocation(&self, offset: u64) -> bool {
+        // SAFETY: no preconditions.
+        let page = |at: u64| at / unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64;
+        self.segments(libc::PT_GNU_RELRO)
+            .any(|it| (page(it.p_vaddr)..page(it.p_vaddr + it.p_memsz)).contains(&page(offset)))
+    }
+
+    fn address_of(&self, symbol: &Elf64_Sym) -> usize {
+        self.bias().wrapping_add(symbol.st_value as usize)
+    }
+
+    /// Finds nothing without a GNU hash table, which every current linker writes.
+    fn definition(&self, name: &CStr) -> Option<&Elf64_Sym> {
         let (symbols, names) = (self.table::<Elf64_Sym>(DT_SYMTAB)?, self.table::<libc::c_char>(DT_STRTAB)?);
         let hash = name.to_bytes().iter().fold(5381u32, |hash, &byte| hash.wrapping_mul(33).wrapping_add(byte.into()));
         let table = self.gnu_hash()?;
         let bucket = table.buckets[(hash as usize).checked_rem(table.buckets.len())?];
         // SAFETY: the loader reads the same entries to link the object.
-        table.chain(bucket)?.map(|index| unsafe { &*symbols.add(index) }).find_map(|symbol| {
+        table.chain(bucket)?.map(|index| unsafe { &*symbols.add(index) }).find(|symbol| {
             // SAFETY: as above.
-            let matches = symbol.st_shndx != 0 && unsafe { CStr::from_ptr(names.add(symbol.st_name as usize)) } == name;
-            matches.then(|| self.bias().wrapping_add(symbol.st_value as usize))
+            symbol.st_shndx != 0 && unsafe { CStr::from_ptr(names.add(symbol.st_name as usize)) } == name
         })
     }
 
-    fn table<T>(&self, tag: u64) -> Option<*const T> {
+    fn dynamic_entry(&self, tag: u64) -> Option<usize> {
         let (words, _) = self.contents(libc::PT_DYNAMIC).next()?.as_chunks::<8>();
         let entry = words.chunks_exact(2).find(|entry| u64::from_ne_bytes(entry[0]) == tag)?;
-        let address = usize::from_ne_bytes(entry[1]);
+        Some(usize::from_ne_bytes(entry[1]))
+    }
+
+    fn table<T>(&self, tag: u64) -> Option<*const T> {
+        let address = self.dynamic_entry(tag)?;
         // The loader relocates the entries unless their segment is read-only.
         [address, address.wrapping_add(self.bias())].into_iter().find(|&at| self.contains(at)).map(|at| at as _)
     }
@@ -208,6 +269,10 @@ impl Object<'_> {
             Some(GnuHash { buckets: slice::from_raw_parts(buckets, bucket_count), chains, first_hashed })
         }
     }
+}
+
+fn is_variable(symbol: &Elf64_Sym) -> bool {
+    symbol.st_info & 0xf == STT_OBJECT
 }
 
 struct GnuHash<'a> {

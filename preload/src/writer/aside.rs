@@ -11,17 +11,25 @@ use crate::identity;
 use crate::output::TraceFile;
 use crate::sys;
 
-pub fn write(trace: TraceFile, time: u64, mut kind: Kind) {
+/// `trace` is `None` when this thread could not open it. The writer thread may still have it open.
+pub fn write(trace: Option<TraceFile>, time: u64, mut kind: Kind) {
     add_fingerprints(&mut kind);
     let chunk =
         Chunk { process: Some(identity::info()), aside: Some(Aside { time, kind: Some(kind) }), ..Chunk::default() };
     let payload = chunk.encode_to_vec();
-    let _ = trace.append(&[&Header::plain(identity::origin(), &payload).to_bytes(), payload.as_slice()].concat());
+    let frame = [&Header::plain(identity::origin(), &payload).to_bytes(), payload.as_slice()].concat();
+    match trace {
+        Some(mut trace) => _ = trace.append(&frame),
+        None => super::append_frame(frame),
+    }
 }
 
-/// This run's trace, if some process has begun it or this one is about to.
-pub fn open_if_recording() -> Option<TraceFile> {
-    if super::has_trace() { TraceFile::open().ok() } else { TraceFile::open_if_begun() }
+/// Only a run that has a trace hears of it, for what is no reason to make a file.
+pub fn write_if_recording(kind: impl FnOnce() -> Kind) {
+    let trace = if super::has_trace() { TraceFile::open().ok() } else { TraceFile::open_if_begun() };
+    if trace.is_some() || super::has_trace() {
+        write(trace, sys::now(), kind());
+    }
 }
 
 fn add_fingerprints(kind: &mut Kind) {
@@ -38,9 +46,6 @@ fn add_fingerprints(kind: &mut Kind) {
     }
 }
 
-/// Only a run that has a trace hears of it: clearing a child's environment is no reason to make a file.
 pub fn write_lost_preload(pid: u32, command: Vec<String>) {
-    if let Some(trace) = open_if_recording() {
-        write(trace, sys::now(), Kind::LostPreload(LostPreload { pid, command }));
-    }
+    write_if_recording(|| Kind::LostPreload(LostPreload { pid, command }));
 }

@@ -8,11 +8,13 @@ use graphwatch_protos::trace::{Capability, Chunk, Event, Lost, ProcessInfo};
 use prost::Message;
 
 use super::arguments::ArgumentTable;
+use super::backlog::Backlog;
 use super::cap::Cap;
 use super::definitions::Definer;
 use super::process_info;
 use crate::output::Output;
 use crate::record::channel::{Consumer, Patience, Record};
+use crate::record::intern;
 use crate::sys::{self, now};
 
 /// The field number of `Chunk::events`.
@@ -37,21 +39,47 @@ pub struct Chunks {
     consumer: Consumer,
     builder: Builder,
     reported_panic: bool,
+    reported_shortages: Vec<&'static str>,
 }
 
 impl Chunks {
     pub fn new() -> Self {
-        Self { consumer: Consumer::new(), builder: Builder::new(), reported_panic: false }
+        Self {
+            consumer: Consumer::new(),
+            builder: Builder::new(),
+            reported_panic: false,
+            reported_shortages: Vec::new(),
+        }
     }
 
     /// Writes what the channel holds.
     pub fn write(&mut self, urgency: Urgency) {
-        let builder = &mut self.builder;
+        let Self { builder, consumer, .. } = self;
+        let mut backlog = Backlog::default();
         builder.urgency = urgency;
-        builder.keep_within_cap();
-        builder.lost += self.consumer.take_dropped();
+        builder.check_cap();
+        builder.lost += consumer.take_dropped();
         let patience = if urgency == Urgency::Tick { Patience::Wait } else { Patience::None };
-        self.consumer.drain(patience, |record, payload| builder.add(record, payload));
+        consumer.drain(patience, |record, payload| match builder.cap_needs_work() {
+            true => backlog.push(record, payload),
+            false => builder.add(record, payload),
+        });
+        loop {
+            if builder.cap_needs_work() {
+                builder.work_on_cap(&mut || backlog.take_from(consumer));
+                backlog.begin_catching_up();
+            }
+            let Some((record, payload)) = backlog.pop(consumer) else { break };
+            builder.add(record, &payload);
+        }
+        for (name, detail) in intern::shortages() {
+            if !self.reported_shortages.contains(&name) {
+                self.reported_shortages.push(name);
+                let kind = Kind::Capability(Capability { name: name.into(), active: false, detail: detail.into() });
+                let event = Event { start_delta: now() as i64, kind: Some(kind), ..Event::default() };
+                builder.add(Record { event, thread_name: 0, outcome: None }, &[]);
+            }
+        }
         if sys::has_panicked() && !std::mem::replace(&mut self.reported_panic, true) {
             let detail = "stopped by an internal error".into();
             builder.add_own(Kind::Capability(Capability { name: "recorder".into(), active: false, detail }));
@@ -59,6 +87,10 @@ impl Chunks {
         }
         builder.report_loss();
         builder.end_chunk();
+    }
+
+    pub fn append_frame(&mut self, frame: &[u8]) {
+        self.builder.output.append(frame);
     }
 }
 
@@ -110,6 +142,11 @@ impl Builder {
     }
 
     fn add(&mut self, Record { mut event, thread_name, .. }: Record, payload: &[u8]) {
+        // A trace that was deleted starts again, with all that its events refer to. A cap does so by its snapshot.
+        if self.event_count == 0 && self.cap.is_none() && self.output.part_is_gone() {
+            self.output.leave_part();
+            self.start_epoch();
+        }
         self.report_loss();
         match &mut event.kind {
             Some(Kind::Launch(launch)) => launch.arguments = self.arguments.intern(payload, &mut self.definer),
@@ -122,7 +159,7 @@ impl Builder {
         }
         self.at_stake += 1;
         if self.put(&mut event, thread_name) {
-            self.keep_within_cap();
+            self.check_cap();
         }
     }
 
@@ -139,25 +176,43 @@ impl Builder {
         full
     }
 
-    /// Between chunks. A process that may be dying has no time for a snapshot, and finishes in the part that it is in.
-    fn keep_within_cap(&mut self) {
-        let Some(mut cap) = self.cap.take_if(|_| self.urgency != Urgency::Flush) else { return };
-        if cap.needs_snapshot(&mut self.output) {
-            self.write_snapshot(&mut cap);
+    /// Between chunks.
+    fn check_cap(&mut self) {
+        if let Some(cap) = self.cap.as_mut().filter(|_| self.urgency != Urgency::Flush) {
+            cap.check(&self.output);
+        }
+    }
+
+    /// A process that may be dying has no time for a snapshot, and finishes in the part that it is in.
+    #[inline]
+    fn cap_needs_work(&self) -> bool {
+        self.cap.as_ref().is_some_and(|cap| cap.needs_snapshot || cap.ledger.needs_sweep())
+            && self.urgency != Urgency::Flush
+    }
+
+    /// With large graphs this takes seconds, during which `keep_up` is called every few milliseconds.
+    fn work_on_cap(&mut self, keep_up: &mut dyn FnMut()) {
+        let Some(mut cap) = self.cap.take() else { return };
+        cap.ledger.sweep(keep_up);
+        if cap.needs_snapshot {
+            cap.snapshot_begins(&mut self.output);
+            self.write_snapshot(&cap, keep_up);
             cap.snapshot_written(&self.output);
         }
         self.cap = Some(cap);
     }
 
-    fn write_snapshot(&mut self, cap: &mut Cap) {
+    fn write_snapshot(&mut self, cap: &Cap, keep_up: &mut dyn FnMut()) {
         self.start_epoch();
         self.chunk.snapshot = true;
-        for fact in cap.ledger.live_facts() {
+        for fact in cap.ledger.facts() {
             let mut event = fact.event();
             if let Some(Kind::Launch(launch)) = &mut event.kind {
                 launch.arguments = self.arguments.define(fact.arguments(), &mut self.definer);
             }
-            self.put(&mut event, fact.thread_name);
+            if self.put(&mut event, fact.thread_name) {
+                keep_up();
+            }
         }
         self.write_chunk();
         // An ordinary chunk closes it, or an idle process's next snapshot would read as more of this one.

@@ -4,6 +4,7 @@
 
 mod arguments;
 pub mod aside;
+mod backlog;
 mod cap;
 mod chunks;
 mod definitions;
@@ -37,6 +38,8 @@ static WRITER: PerProcess<Writer> = PerProcess::new();
 struct Writer {
     /// Only ever tried, since its holder may have crashed.
     chunks: Mutex<Option<Box<Chunks>>>,
+    /// Whole frames from threads that could not open the trace. Only ever tried, too.
+    frames: Mutex<Vec<Vec<u8>>>,
     exiting: AtomicBool,
     ticking: AtomicBool,
     flushes_asked: AtomicU32,
@@ -48,6 +51,7 @@ struct Writer {
 fn writer() -> &'static Writer {
     WRITER.get_or_init(|| Writer {
         chunks: Mutex::new(None),
+        frames: Mutex::default(),
         exiting: AtomicBool::new(false),
         ticking: AtomicBool::new(true),
         flushes_asked: AtomicU32::new(0),
@@ -84,6 +88,14 @@ pub fn flush() {
     }
 }
 
+/// Has the writer thread, if there is one, append a frame.
+fn append_frame(frame: Vec<u8>) {
+    if let Some(writer) = WRITER.get().filter(|_| channel::has_writer_thread() && !is_vfork_child()) {
+        writer.frames.try_lock().iter_mut().for_each(|frames| frames.push(frame.clone()));
+        flush();
+    }
+}
+
 /// Marks the end of this process's trace, if it has one, and flushes. Async-signal-safe.
 pub fn finish(cause: Cause) {
     if has_trace() && !is_vfork_child() {
@@ -116,6 +128,7 @@ pub fn forget_parent() {
 impl Writer {
     fn run(&self, tick: fn()) {
         thread_local::get().is_writer.set(true);
+        channel::writer_thread_started();
         descriptors::unshare();
         loop {
             let alarm = channel::alarm().load(Ordering::Acquire);
@@ -135,22 +148,30 @@ impl Writer {
         }
     }
 
-    /// False, after a short pause, if another thread is writing.
+    /// False if it is another thread's turn to write.
     fn write(&self, urgency: Urgency) -> bool {
         let Ok(mut chunks) = self.chunks.try_lock() else {
             pause(Duration::from_millis(1));
             return false;
         };
-        chunks.get_or_insert_with(|| Box::new(Chunks::new())).write(urgency);
+        // The file may be open in the writer thread's own descriptors, where its number means nothing to others.
+        if channel::has_writer_thread() && !thread_local::get().is_writer.get() {
+            return false;
+        }
+        let chunks = chunks.get_or_insert_with(|| Box::new(Chunks::new()));
+        chunks.write(urgency);
+        let frames = self.frames.try_lock().map(|mut frames| std::mem::take(&mut *frames));
+        frames.iter().flatten().for_each(|frame| chunks.append_frame(frame));
         true
     }
 
     fn flush(&self) {
         let timeout = if self.exiting.load(Ordering::Acquire) { EXIT_TIMEOUT } else { FLUSH_TIMEOUT };
         let deadline = Instant::now() + timeout;
-        if !channel::has_writer_thread() {
-            while !wait::with_signals_blocked(|| self.write(Urgency::Flush)) && Instant::now() < deadline {}
-            return;
+        while !channel::has_writer_thread() {
+            if wait::with_signals_blocked(|| self.write(Urgency::Flush)) || Instant::now() >= deadline {
+                return;
+            }
         }
         let ticket = self.flushes_asked.fetch_add(1, Ordering::AcqRel) + 1;
         channel::wake_writer();

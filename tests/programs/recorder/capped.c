@@ -84,7 +84,47 @@ static void buried_by_others(void) {
   CHECK(cuGraphLaunch(exec, stream));
 }
 
+// Two graphs read one table side by side. Nothing but the upload, which the cap removes, shows that they only read it.
+static void shared_table(void) {
+  start();
+  scale = load_function(PTX_HEADER ".visible .entry lookup(.param .u64 out, .param .u64 in, .param .u32 n){ret;}", "lookup");
+  CUdeviceptr table = new_buffer(4096);
+  CHECK(cuMemcpyHtoD(table, (char[4096]){0}, 4096));
+  CHECK(cuCtxSynchronize());
+  CUgraphExec first = capture_scale(new_buffer(256), table), second = capture_scale(new_buffer(256), table);
+  CUstream other = new_stream();
+  bury();
+  for (int step = 0; step < 20; step++) {
+    CHECK(cuGraphLaunch(first, stream));
+    CHECK(cuGraphLaunch(second, other));
+    CHECK(cuCtxSynchronize());
+  }
+}
+
+// A snapshot of these graphs takes the writer longer than the channel can hold the launches that go on meanwhile.
+static void large_graphs(void) {
+  start();
+  CUgraphExec exec = dangling_graph();
+  CUdeviceptr out = new_buffer(1 << 20);
+  for (int graph = 0; graph < 100; graph++) {
+    CHECK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    for (int node = 0; node < 1000; node++) CHECK(launch_scale(scale, stream, out + 512 * node, out, graph));
+    finish_capture(stream);
+  }
+  while (access("trace.pb", F_OK)) usleep(1000);
+  CUfunction wide = load_function(PTX_HEADER ".entry wide(.param .u32 n, .param .align 8 .b8 rest[4000]){ret;}", "wide");
+  static char rest[4000];
+  for (int launch = 0; launch < 20000; launch++) {
+    CHECK(cuLaunchKernel(wide, 1, 1, 1, 1, 1, 1, 0, stream, (void *[]){&(int){rand()}, rest}, NULL));
+    // A trace that has lost its name starts again with a snapshot.
+    if (launch == 0) CHECK(unlink("trace.pb"));
+    if (launch % 10 == 0) usleep(1000);
+  }
+  CHECK(cuGraphLaunch(exec, stream));
+}
+
 int main(int argc, char **argv) {
-  Scenario scenarios[] = {SCENARIO(freed_long_ago), SCENARIO(repointed_long_ago), SCENARIO(buried_by_others)};
+  Scenario scenarios[] = {SCENARIO(freed_long_ago), SCENARIO(repointed_long_ago), SCENARIO(buried_by_others),
+                          SCENARIO(shared_table),   SCENARIO(large_graphs)};
   return run_scenario(scenarios, COUNT(scenarios), argc, argv);
 }

@@ -1,4 +1,5 @@
 // The calls of recent CUDA releases. Each scenario prints the values that its test looks for in the trace.
+#include <dlfcn.h>
 #include <newer.h>
 
 #include "support.h"
@@ -109,8 +110,19 @@ static void shared_events(void) {
   PRINT(exported), PRINT(imported);
 }
 
+static void unmodelled(void) {
+  start_cuda();
+  CUstream stream = new_stream();
+  CUresult (*future)(CUstream, double) = dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuMemsetD8Async_v99");
+  for (int call = 0; call < 2; call++) {
+    CHECK(cuMemDiscardBatchAsync(&(CUdeviceptr){new_buffer(256)}, &(size_t){256}, 1, 0, stream));
+    CHECK(future(stream, 0.5));
+  }
+}
+
 int main(int argc, char **argv) {
   Scenario scenarios[] = {SCENARIO(green_context), SCENARIO(launch_attributes), SCENARIO(stream_work),
-                          SCENARIO(nodes),         SCENARIO(recapture),         SCENARIO(shared_events)};
+                          SCENARIO(nodes),         SCENARIO(recapture),         SCENARIO(shared_events),
+                          SCENARIO(unmodelled)};
   return run_scenario(scenarios, COUNT(scenarios), argc, argv);
 }

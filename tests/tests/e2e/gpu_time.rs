@@ -134,6 +134,22 @@ fn a_profiler_that_links_to_cupti_finds_it_free() {
 }
 
 #[test]
+fn a_handover_that_cannot_undo_graph_tracing_is_announced() {
+    for (version, mode, warns) in [(130_500, "graphs", true), (130_500, "kernels", false), (CUPTI_13, "graphs", false)]
+    {
+        let finished = replays(mode, &["1", "cuptiSubscribe"]).env("GRAPHWATCH_CUPTI", cupti(version)).succeed();
+        assert_eq!(finished.stderr.contains("hides the kernels inside graphs"), warns, "{version} {mode}");
+    }
+}
+
+#[test]
+fn the_default_mode_leaves_cupti_to_the_program() {
+    let finished = replays("", &["5", "cuptiSubscribe", "cuptiFinalize"]).succeed();
+    assert_eq!(finished.stdout, "cuptiSubscribe: free\ncuptiFinalize: free\n");
+    assert_eq!(status(&finished), (true, "events".into()));
+}
+
+#[test]
 fn cupti_is_not_finalized_under_graphs_that_it_has_timed() {
     assert_eq!(replays("graphs", &["5", "cuptiFinalize", "2"]).succeed().stdout, STARTED);
     assert_eq!(replays("off", &["5", "cuptiFinalize"]).succeed().stdout, "cuptiFinalize: free\n");

@@ -21,4 +21,5 @@ mod recorded_calls;
 mod replay_timer;
 mod routes;
 mod size_cap;
+mod surroundings;
 mod timeline;

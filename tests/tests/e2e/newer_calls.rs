@@ -104,3 +104,12 @@ fn exported_and_imported_events_are_marked() {
     let shared = process.kinds().filter(|kind| matches!(kind, Kind::EventShared(_))).cloned();
     assert_eq!(shared.collect::<Vec<_>>(), events.map(|event| Kind::EventShared(EventShared { event })));
 }
+
+#[test]
+fn coverage_names_a_call_that_is_not_modelled_and_a_version_that_has_no_hook() {
+    let finished = Run::program("recorder/newer_calls").arg("unmodelled").succeed();
+    let limits = finished.analyze().json["coverage"]["limits"].to_string();
+    for call in ["cuMemDiscardBatchAsync", "cuMemsetD8Async_v99"] {
+        assert_eq!(limits.matches(call).count(), 1, "{limits}");
+    }
+}

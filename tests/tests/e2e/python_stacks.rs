@@ -35,7 +35,8 @@ fn exits_under_busy_daemon_threads(interpreter: &Path) {
 }
 
 fn reads_a_libpython_that_comes_and_goes(interpreter: &Path) {
-    let library = "sysconfig.get_config_var('LIBDIR') + f'/libpython{sysconfig.get_python_version()}.so.1.0'";
+    let library =
+        "sysconfig.get_config_var('LIBDIR') + f'/libpython{sysconfig.get_python_version()}{sys.abiflags}.so.1.0'";
     let run = Run::program("python/embedder").arg(python::evaluate(interpreter, library));
     let finished = run.env("PYTHONHOME", python::evaluate(interpreter, "sys.base_prefix")).succeed();
     let process = finished.trace().only_process();
@@ -55,6 +56,16 @@ fn assert_refused(run: Run, reason: &str) {
 fn the_usual_python() {
     stacks_match_the_interpreters(&python::usual());
     exits_under_busy_daemon_threads(&python::usual());
+}
+
+#[test]
+fn a_crowded_table_of_stacks_keeps_the_innermost_frames_and_says_so() {
+    let finished = python::run(&python::usual(), "python/many_stacks.py").succeed();
+    let process = finished.trace().only_process();
+    let depths: Vec<_> = process.calls("cuStreamQuery").iter().map(|call| process.python_stack(call).len()).collect();
+    assert_eq!([depths[0], depths[depths.len() - 1]], [203, 16]);
+    assert!(marks(&process)[0][0].0.ends_with("many_stacks.py"));
+    assert!(finished.analyze().json["coverage"]["limits"].to_string().contains("lack their outer frames"));
 }
 
 macro_rules! each_release {
@@ -77,22 +88,17 @@ each_release! {
     cpython_3_12: "3.12",
     cpython_3_13: "3.13",
     cpython_3_14: "3.14",
-}
-
-#[test]
-#[ignore = "needs a free-threaded CPython 3.13 in TEST_PYTHONS"]
-fn a_free_threaded_build_gets_no_stacks() {
-    for interpreter in python::listed("3.13t") {
-        assert_refused(python::run(interpreter, "python/stacks.py"), "free-threaded");
-    }
+    cpython_3_15: "3.15",
+    free_threaded_3_13: "3.13t",
+    free_threaded_3_14: "3.14t",
 }
 
 #[test]
 fn an_interpreter_that_is_not_recognised_gets_no_stacks() {
     let impostor = build::program_with("python/impostor", &["-rdynamic"]);
     for (version, reason) in [
-        ("3.9.18 (main)", "only 3.10 to 3.14"),
-        ("3.15.0 (main)", "only 3.10 to 3.14"),
+        ("3.9.18 (main)", "only 3.10 to 3.15"),
+        ("3.16.0 (main)", "only 3.10 to 3.15"),
         ("3.14.0b1 (main)", "pre-release"),
         ("3.12.3 (main)", "layout"),
         ("3.13.1 (main)", "layout"),

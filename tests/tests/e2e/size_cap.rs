@@ -1,5 +1,6 @@
 //! `GRAPHWATCH_MAX_SIZE` bounds the trace, and findings about what was set up long ago still hold.
 
+use graphwatch_protos::trace::event::Kind;
 use graphwatch_tests::{Finished, Run, Trace, build};
 
 const CAP: u64 = 200 << 10;
@@ -36,6 +37,20 @@ fn only_the_latest_change_to_a_node_is_restated() {
 #[test]
 fn an_idle_process_keeps_its_state_while_others_fill_the_trace() {
     record("buried_by_others").analyze().expect_alarm("graph-use-after-free", &["// <- freed"]);
+}
+
+#[test]
+fn a_write_that_the_cut_removed_is_not_taken_to_be_missing() {
+    assert_eq!(record("shared_table").analyze().alarms(), [""; 0]);
+}
+
+#[test]
+fn no_event_is_dropped_while_a_large_snapshot_is_written() {
+    let finished = Run::program("recorder/capped").arg("large_graphs").env("GRAPHWATCH_MAX_SIZE", "1G").succeed();
+    let process = finished.trace().only_process();
+    assert!(process.chunks[0].snapshot);
+    assert!(!process.kinds().any(|kind| matches!(kind, Kind::Lost(_))));
+    finished.analyze().expect_alarm("graph-use-after-free", &["// <- freed"]);
 }
 
 #[test]

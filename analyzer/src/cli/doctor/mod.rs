@@ -21,7 +21,7 @@ Examples:
 
 Exits 1 if a program could not be recorded here, or a GRAPHWATCH_* setting is mistyped.";
 
-const READABLE_PYTHONS: [&str; 5] = ["3.10", "3.11", "3.12", "3.13", "3.14"];
+const READABLE_PYTHONS: [&str; 6] = ["3.10", "3.11", "3.12", "3.13", "3.14", "3.15"];
 
 /// What is seen of each framework's memory, by the start of its package name.
 const FRAMEWORK_MEMORY: [(&str, Health, &str); 3] = [
@@ -103,7 +103,7 @@ impl Checkup {
             self.add(Health::Fine, "python", &probe.python);
         } else {
             let detail =
-                format!("{}: findings will have no Python lines, which need CPython 3.10 to 3.14", probe.python);
+                format!("{}: findings will have no Python lines, which need CPython 3.10 to 3.15", probe.python);
             self.add(Health::Limited, "python", &detail);
         }
         for (name, version) in &probe.frameworks {
@@ -114,13 +114,6 @@ impl Checkup {
         }
         for (package, version) in &probe.cupti {
             self.add(Health::Fine, "cupti", &format!("{version}, from the {package} package"));
-        }
-        if probe.cupti.is_empty() && !probe.capabilities.contains_key("gpu-time") {
-            self.add(
-                Health::Limited,
-                "cupti",
-                "no package has it: GPU time needs it from there or from a CUDA toolkit",
-            );
         }
         for (name, capability) in &probe.capabilities {
             self.add(if capability.active { Health::Fine } else { Health::Limited }, name, &capability.detail);

@@ -62,9 +62,7 @@ fn notice(moment: Moment) {
 
 fn start() -> Result<String, String> {
     let minor = release::known_minor()?;
-    if !python::capability().is_some_and(|python| python.active) {
-        return Err("the interpreter was not recognised".into());
-    }
+    python::check_objects_can_be_read()?;
     let table = loaded::export(c"_ZTVN3c1010TensorImplE").ok_or("PyTorch exports no TensorImpl")? as *const usize;
     // SAFETY: a `TensorImpl` has many more virtual functions than these.
     let (table, destructors) = unsafe {

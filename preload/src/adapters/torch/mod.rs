@@ -10,7 +10,7 @@ use std::ffi::{CStr, c_char};
 use graphwatch_protos::trace::event::Kind;
 use graphwatch_protos::trace::{Allocator, AllocatorOutOfMemory, BackwardCall, OverwrittenOutputAccess};
 
-use super::{Adapter, driver_used, holders, record_alloc, record_fact, record_free};
+use super::{Adapter, TURNED_OFF, driver_used, holders, record_alloc, record_fact, record_free};
 use crate::interpose::Entry;
 
 pub static ADAPTER: Adapter = Adapter::new("torch", |_| {});
@@ -127,8 +127,9 @@ fn out_of_memory(entry: &Entry, _real: usize) {
     }
 }
 
+/// It does not start the adapter: under a pluggable allocator no tensor is seen, and the trace must not claim so.
 fn backward(_entry: &Entry, _real: usize) {
-    if is_on() {
+    if TURNED_OFF.is_none() {
         record_fact(Kind::BackwardCall(BackwardCall {}));
     }
 }

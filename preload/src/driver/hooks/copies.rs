@@ -108,6 +108,9 @@ fn queued(call: Call, stream: u64, copy: Copy) -> CuResult {
     call.work_on(stream).record(|_| Kind::Copy(copy))
 }
 
-fn batch_3d(call: Call, copies: Array<BatchCopy3d>, count: usize) -> CuResult {
-    call.record(|done| done.copies(done.array(copies, count).iter().flat_map(batch_copy_3d)))
+/// # Safety
+/// The arguments are the call's own, and each array has the length that is given with it.
+unsafe fn batch_3d(call: Call, copies: Array<BatchCopy3d>, count: usize) -> CuResult {
+    // SAFETY: the caller's promise.
+    call.record(|done| done.copies(unsafe { done.array(copies, count) }.iter().flat_map(batch_copy_3d)))
 }

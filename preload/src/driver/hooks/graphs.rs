@@ -108,10 +108,16 @@ fn end_capture(call: Call, graph: Out) -> CuResult {
     result
 }
 
-fn update_dependencies(call: Call, nodes: Array<u64>, count: usize, flags: u32) -> CuResult {
+/// # Safety
+/// The arguments are the call's own, and each array has the length that is given with it.
+unsafe fn update_dependencies(call: Call, nodes: Array<u64>, count: usize, flags: u32) -> CuResult {
     const SET_DEPENDENCIES: u32 = 1;
     let replace = flags == SET_DEPENDENCIES;
-    call.record(|done| Kind::CaptureDependencies(CaptureDependencies { nodes: done.array(nodes, count), replace }))
+    call.record(|done| {
+        // SAFETY: the caller's promise.
+        let nodes = unsafe { done.array(nodes, count) };
+        Kind::CaptureDependencies(CaptureDependencies { nodes, replace })
+    })
 }
 
 fn instantiate(call: Call, exec: Out, graph: u64, flags: u64) -> CuResult {

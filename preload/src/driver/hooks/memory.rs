@@ -56,11 +56,16 @@ hooks! {
 
     // Allocations too, so a capture may forbid them.
     cuArrayCreate_v2 | cuArray3DCreate_v2 (array: Opaque, shape: Opaque) => |call| call.if_it_fails();
-    cuArrayDestroy (array: u64) => |call| call.if_it_fails();
+    cuMipmappedArrayCreate (array: Opaque, shape: Opaque, levels: u32) => |call| call.if_it_fails();
+    cuArrayDestroy | cuMipmappedArrayDestroy (array: u64) => |call| call.if_it_fails();
     cuMemPrefetchAsync | cuMemPrefetchAsync_ptsz (address: u64, bytes: u64, device: i32, stream: u64)
         => |call| call.on(stream).if_it_fails();
     cuMemPrefetchAsync_v2 | cuMemPrefetchAsync_v2_ptsz (address: u64, bytes: u64, location: u64, flags: u32, stream: u64)
         => |call| call.on(stream).if_it_fails();
+    cuMemPrefetchBatchAsync | cuMemPrefetchBatchAsync_ptsz (
+        ranges: Opaque, sizes: Opaque, count: usize, locations: Opaque, indices: Opaque, location_count: usize,
+        flags: u64, stream: u64
+    ) => |call| call.on(stream).if_it_fails();
     cuStreamAttachMemAsync | cuStreamAttachMemAsync_ptsz (stream: u64, address: u64, bytes: u64, flags: u32)
         => |call| call.on(stream).if_it_fails();
 }

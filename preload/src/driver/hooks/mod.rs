@@ -11,6 +11,7 @@ mod memory;
 mod nodes;
 mod setup;
 mod streams;
+mod unmodelled;
 
 use graphwatch_protos::trace::event::Kind;
 
@@ -21,7 +22,7 @@ use super::table::{Hook, hooks};
 use super::work::*;
 use crate::sys;
 
-static SECTIONS: [&[&[&Hook]]; 8] = [
+static SECTIONS: [&[&[&Hook]]; 9] = [
     setup::HOOKS,
     code::HOOKS,
     memory::HOOKS,
@@ -30,6 +31,7 @@ static SECTIONS: [&[&[&Hook]]; 8] = [
     copies::HOOKS,
     graphs::HOOKS,
     nodes::HOOKS,
+    unmodelled::HOOKS,
 ];
 
 pub fn all() -> impl Iterator<Item = &'static Hook> {

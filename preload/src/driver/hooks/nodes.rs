@@ -86,6 +86,10 @@ hooks! {
         => |call| add(call, node, graph, (after, count), |_| stream_value(0, false));
     cuGraphAddExternalSemaphoresWaitNode (node: Out, graph: u64, after: Array<u64>, count: usize, params: Opaque)
         => |call| add(call, node, graph, (after, count), |_| stream_value(0, true));
+    cuGraphExternalSemaphoresSignalNodeSetParams | cuGraphExternalSemaphoresWaitNodeSetParams (node: u64, params: Opaque)
+        => |call| call.if_it_fails();
+    cuGraphExecExternalSemaphoresSignalNodeSetParams | cuGraphExecExternalSemaphoresWaitNodeSetParams
+        (exec: u64, node: u64, params: Opaque) => |call| call.if_it_fails();
     cuGraphAddMemAllocNode (node: Out, graph: u64, after: Array<u64>, count: usize, params: Option<&AllocParams>)
         => |call| add(call, node, graph, (after, count), |done| Some(done.alloc_node(params?)));
     cuGraphAddMemFreeNode (node: Out, graph: u64, after: Array<u64>, count: usize, address: u64)
@@ -111,7 +115,9 @@ hooks! {
         => |call| call.record(|done| Kind::ChildGraphHandle(ChildGraphHandle { node, graph: done.out(graph) }));
 }
 
-fn add<K: Into<Option<Kind>>>(
+/// # Safety
+/// The arguments are the call's own, and each array has the length that is given with it.
+unsafe fn add<K: Into<Option<Kind>>>(
     call: Call,
     node: Out,
     graph: u64,
@@ -119,7 +125,8 @@ fn add<K: Into<Option<Kind>>>(
     describe: impl Fn(&mut Done) -> K,
 ) -> CuResult {
     call.record(|done| {
-        let (handle, dependencies) = (done.out(node), done.array(after, count));
+        // SAFETY: the caller's promise.
+        let (handle, dependencies) = (done.out(node), unsafe { done.array(after, count) });
         let placement = Placement::Added.into();
         // SAFETY: the driver has just made it, unless it is null.
         let gpu_index = unsafe { crate::cupti::node_index(handle) };
@@ -141,9 +148,12 @@ fn change<K: Into<Option<Kind>>>(
     })
 }
 
-fn edges(call: Call, graph: u64, ends: [Array<u64>; 2], count: usize, removed: bool) -> CuResult {
+/// # Safety
+/// The arguments are the call's own, and each array has the length that is given with it.
+unsafe fn edges(call: Call, graph: u64, ends: [Array<u64>; 2], count: usize, removed: bool) -> CuResult {
     call.record(|done| {
-        let [from, to] = ends.map(|nodes| done.array(nodes, count));
+        // SAFETY: the caller's promise.
+        let [from, to] = ends.map(|nodes| unsafe { done.array(nodes, count) });
         Kind::GraphEdges(GraphEdges { graph, from, to, removed })
     })
 }

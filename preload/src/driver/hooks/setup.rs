@@ -1,16 +1,19 @@
 //! Finding functions, starting the driver, and contexts.
 
+use std::ffi::c_char;
+
 use graphwatch_protos::trace::{ContextDestroy, GreenContext};
 
 use super::*;
 use crate::driver::library::LogCallback;
 use crate::driver::{contexts, init, kernels, library, log, replay_timer};
 use crate::record;
+use crate::sys::strings::string;
 
 hooks! {
-    cuGetProcAddress (name: Opaque, function: Out<usize>, version: i32, flags: u64) => |call| look_up(call, function);
-    cuGetProcAddress_v2 (name: Opaque, function: Out<usize>, version: i32, flags: u64, status: Opaque)
-        => |call| look_up(call, function);
+    cuGetProcAddress (name: *const c_char, function: Out<usize>, version: i32, flags: u64) => |call| look_up(call, name, function);
+    cuGetProcAddress_v2 (name: *const c_char, function: Out<usize>, version: i32, flags: u64, status: Opaque)
+        => |call| look_up(call, name, function);
     cuInit (flags: u32) => |call| initialize(call);
     cuLogsRegisterCallback (callback: Option<LogCallback>, data: usize, handle: Out)
         => |call| match callback {
@@ -36,10 +39,14 @@ hooks! {
     cuCtxSetLimit (limit: u32, value: usize) => |call| call.rare().plain();
 }
 
-fn look_up(call: Call, function: Out<usize>) -> CuResult {
+/// # Safety
+/// The arguments are the call's own.
+unsafe fn look_up(call: Call, name: *const c_char, function: Out<usize>) -> CuResult {
     let result = call.unrecorded();
     if let (SUCCESS, Some(function)) = (result, function) {
-        call_out(|| function.update(|real| library::hook_for(real).unwrap_or(real)));
+        // SAFETY: the driver has accepted the name.
+        let name = unsafe { string(name) }.unwrap_or_default();
+        call_out(|| function.update(|real| library::stand_in_for(name, real)));
     }
     result
 }

@@ -83,12 +83,15 @@ impl Facts {
         self.latest.get(&graph).into_iter().flat_map(|changes| changes.values().copied())
     }
 
-    /// Forgets every fact that `roots` do not need.
-    pub fn keep_only(&mut self, mut roots: Vec<FactId>) {
+    /// Forgets every fact that `roots` do not need. Calls `keep_up` now and then.
+    pub fn keep_only(&mut self, mut roots: Vec<FactId>, keep_up: &mut dyn FnMut()) {
         let mut needed = FxHashSet::default();
         while let Some(id) = roots.pop() {
             if let Some(fact) = self.all.get(&id).filter(|_| needed.insert(id)) {
                 roots.extend(fact.needs.iter().copied().chain(self.changes(id)));
+                if needed.len() % 8192 == 0 {
+                    keep_up();
+                }
             }
         }
         self.all.retain(|id, _| needed.contains(id));

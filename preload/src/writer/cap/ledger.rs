@@ -16,6 +16,8 @@ const SWEEP_SLACK: usize = 4096;
 enum State {
     Capability(String),
     CaptureMode { thread: u32 },
+    GreenContext(u32),
+    SharedEvent(u64),
     Backward,
     Lost,
 }
@@ -36,6 +38,8 @@ pub struct Ledger {
     execs: FxHashMap<u64, FactId>,
     /// To the fact of the node's graph. It keeps nothing alive.
     nodes: FxHashMap<u64, FactId>,
+    /// By thread: its latest call that made or changed a node, which needs the call's further parts.
+    latest_calls: FxHashMap<u32, FactId>,
     captures: Vec<OpenCapture>,
     states: FxHashMap<State, FactId>,
     lost: u64,
@@ -43,16 +47,21 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    /// What a snapshot consists of, in the original order.
-    pub fn live_facts(&mut self) -> impl Iterator<Item = &Fact> {
-        self.sweep();
+    /// Straight after a sweep, what a snapshot consists of, in the original order.
+    pub fn facts(&self) -> impl Iterator<Item = &Fact> {
         self.facts.in_order()
     }
 
-    fn sweep(&mut self) {
+    #[inline]
+    pub fn needs_sweep(&self) -> bool {
+        self.facts.len() > 2 * self.live_facts + SWEEP_SLACK
+    }
+
+    pub fn sweep(&mut self, keep_up: &mut dyn FnMut()) {
         let handles = [&self.streams, &self.graphs, &self.execs].into_iter().flat_map(FxHashMap::values);
         let roots = handles.chain(self.states.values()).chain(self.captures.iter().map(|capture| &capture.graph));
-        self.facts.keep_only(roots.copied().chain(self.memory.roots()).collect());
+        self.facts.keep_only(roots.copied().chain(self.memory.roots()).collect(), keep_up);
+        self.latest_calls.retain(|_, call| self.facts.contains(*call));
         self.nodes.retain(|_, graph| self.facts.contains(*graph));
         self.live_facts = self.facts.len();
     }
@@ -74,7 +83,13 @@ impl Ledger {
         if let Some(node) = &event.node {
             let addresses = arguments.as_ref().map_or_else(|| addresses(event), pointers);
             self.facts.need(id, addresses.into_iter().flat_map(|address| self.memory.owners(address)));
-            self.place(node, id);
+            match self.latest_calls.get(&event.thread).filter(|_| event.continued) {
+                Some(&call) => self.facts.need(call, [id]),
+                None => {
+                    self.latest_calls.insert(event.thread, id);
+                    self.place(node, id);
+                }
+            }
         }
         self.facts.need(id, self.streams.get(&event.stream).copied());
         if let Some(kind) = &event.kind {
@@ -82,9 +97,6 @@ impl Ledger {
             self.follow_captures(event, kind, id);
             self.follow_graphs(event, kind, id);
             self.follow_states(event, kind, id);
-        }
-        if self.facts.len() > 2 * self.live_facts + SWEEP_SLACK {
-            self.sweep();
         }
     }
 
@@ -145,6 +157,7 @@ impl Ledger {
             }
             Kind::GraphEdges(edges) => part_of(find(graphs, edges.graph)),
             Kind::NodeDestroy(old) => part_of(nodes.remove(&old.node)),
+            Kind::NodeUpdatableOnDevice(updatable) => part_of(find(nodes, updatable.node)),
             Kind::GraphClone(new) => {
                 facts.need_copy_of(id, find(graphs, new.original));
                 graphs.insert(new.graph, id);
@@ -181,6 +194,10 @@ impl Ledger {
         let mode = State::CaptureMode { thread: event.thread };
         match kind {
             Kind::Capability(capability) => self.states.insert(State::Capability(capability.name.clone()), id),
+            Kind::GreenContext(green) => self.states.insert(State::GreenContext(green.context), id),
+            Kind::ContextDestroy(old) => self.states.remove(&State::GreenContext(old.context)),
+            Kind::EventShared(shared) => self.states.insert(State::SharedEvent(shared.event), id),
+            Kind::EventDestroy(old) => self.states.remove(&State::SharedEvent(old.event)),
             Kind::BackwardCall(_) => self.states.insert(State::Backward, id),
             Kind::CaptureModeExchange(exchange) if exchange.mode() == CaptureMode::Global => self.states.remove(&mode),
             Kind::CaptureModeExchange(_) => self.states.insert(mode, id),

@@ -53,7 +53,7 @@ impl LiveMemory {
         [&self.driver, &self.blocks, &self.mappings].into_iter().flat_map(move |spans| spans.overlapping(address, 1))
     }
 
-    /// A death is needed by its birth, so it is restated exactly when something still points to the dead.
+    /// An allocation's fact needs that of its free, so a free is kept while a live graph refers to the allocation.
     pub fn follow(&mut self, event: &Event, kind: &Kind, id: FactId, facts: &mut Facts) {
         let mut ended = Vec::new();
         match kind {

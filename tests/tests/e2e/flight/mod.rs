@@ -2,6 +2,7 @@
 
 mod children;
 mod crashes;
+mod harmless;
 mod invisibility;
 mod loss;
 mod output_files;
