@@ -8,7 +8,8 @@ use graphwatch_protos::trace::ProcessInfo;
 use rustc_hash::FxHashMap;
 
 use crate::finding::Site;
-use crate::model::{Call, Endings, GraphId, Process, Tally};
+use crate::model::{Call, Endings, GraphId, Tally};
+use crate::process::Process;
 
 pub struct EndedProcess {
     pub origin: Origin,

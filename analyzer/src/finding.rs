@@ -1,6 +1,7 @@
 //! What rules produce and reporters print.
 
-use crate::model::{Call, Frame, Process};
+use crate::model::{Call, Frame};
+use crate::process::Process;
 
 /// A finding that points everywhere points nowhere.
 pub const MOST_SITES: usize = 5;

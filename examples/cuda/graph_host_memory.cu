@@ -15,29 +15,32 @@ static void check(cudaError_t status) {
 
 __global__ void square(float* value) { *value *= *value; }
 
-int main(int argc, char** argv) {
-    const bool fixed = argc > 1 && std::strcmp(argv[1], "--fixed") == 0;
-    cudaStream_t stream;
-    float *value, *pinned;
-    check(cudaStreamCreate(&stream));
-    check(cudaMalloc(&value, sizeof(float)));
-    check(cudaMallocHost(&pinned, sizeof(float)));
-
-    float host = *pinned = 3;
-    check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
-    if (fixed) {
+static void upload(float* value, float* pinned, cudaStream_t stream) {
+    float host = 3;  // without a graph, the copy would have read it before this function returns
+    if (pinned) {
+        *pinned = host;
         check(cudaMemcpyAsync(value, pinned, sizeof(float), cudaMemcpyDefault, stream));  // fix: a buffer of its own
     } else {
         check(cudaMemcpyAsync(value, &host, sizeof(float), cudaMemcpyDefault, stream));  // bug: a stack variable
     }
+}
+
+int main(int argc, char** argv) {
+    cudaStream_t stream;
+    float *value, *pinned = nullptr, result;
+    check(cudaStreamCreate(&stream));
+    check(cudaMalloc(&value, sizeof(float)));
+    if (argc > 1 && std::strcmp(argv[1], "--fixed") == 0) check(cudaMallocHost(&pinned, sizeof(float)));
+
+    check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+    upload(value, pinned, stream);
     square<<<1, 1, 0, stream>>>(value);
     cudaGraph_t graph;
     cudaGraphExec_t executable;
     check(cudaStreamEndCapture(stream, &graph));
     check(cudaGraphInstantiate(&executable, graph));
 
-    host = 0;  // without a graph, the copy would already have read it
     check(cudaGraphLaunch(executable, stream));
-    check(cudaMemcpy(&host, value, sizeof(float), cudaMemcpyDeviceToHost));
-    std::printf("expected 9, got %g\n", host);
+    check(cudaMemcpy(&result, value, sizeof(float), cudaMemcpyDeviceToHost));
+    std::printf("expected 9, got %g\n", result);
 }

@@ -7,6 +7,7 @@ steps:
   judge    analyze what was recorded; needs no GPU
   truth    run the programs bare, and confirm the result that each declares
   checks   run only the scripts in checks/
+  gate     judge the traces in recorded/, and compare the findings with the snapshot there; needs no GPU
 """
 
 import argparse
@@ -18,10 +19,10 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from runner import catalog
+from runner import catalog, gate
 from runner.catalog import Run
 from runner.execute import Outcome, Workspace, has_gpu
-from runner.judge import Verdict, judge_check, judge_trace, judge_truth
+from runner.judge import Verdict, judge_check, judge_trace, judge_truth, summarize
 
 TARGET = catalog.SUITE.parent.parent / "target"
 NO_GPU = Verdict("skipped", "no GPU")
@@ -30,13 +31,14 @@ NO_GPU = Verdict("skipped", "no GPU")
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add = parser.add_argument
-    add("step", nargs="?", choices=["all", "record", "judge", "truth", "checks"], default="all")
+    add("step", nargs="?", choices=["all", "record", "judge", "truth", "checks", "gate"], default="all")
     add("-k", dest="only", nargs="+", default=[""], metavar="TEXT", help="only names or rules that contain these")
     add("--allocator", choices=[*catalog.ALLOCATORS, "all"], default="default", help="PyTorch's allocator setting")
     add("--bin", type=Path, default=TARGET / "release", help="the folder of graphwatch and libgraphwatch.so")
     add("--traces", type=Path, default=TARGET / "gpu-suite", help="where logs and traces are kept")
     add("-j", "--jobs", type=int, default=min(12, os.cpu_count() or 1), help="programs to run at once")
     add("--timeout", type=float, default=240, metavar="SECONDS", help="the limit for each program")
+    add("--update", action="store_true", help="with gate: write the snapshot instead of comparing with it")
     return parser.parse_args()
 
 
@@ -90,6 +92,8 @@ def verdicts(options: argparse.Namespace, workspace: Workspace) -> Iterator[tupl
 
 def main() -> int:
     options = parse_arguments()
+    if options.step == "gate":
+        return gate.run(options.bin.resolve(), options.jobs, options.timeout, options.update)
     workspace = Workspace(options.bin.resolve(), options.traces.resolve(), options.timeout)
     tally: Counter[str] = Counter()
     for name, verdict in verdicts(options, workspace):
@@ -97,7 +101,7 @@ def main() -> int:
         tally[verdict.tally] += 1
     if not tally:
         sys.exit(f"nothing matches {' '.join(options.only)}")
-    print(f"{tally['passed']} passed, {tally['failed']} failed, {tally['skipped']} skipped")
+    print(summarize(tally))
     return int(tally["failed"] > 0)
 
 

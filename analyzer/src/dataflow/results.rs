@@ -154,10 +154,6 @@ impl Results {
             if output.result.as_ref().is_none_or(|old| old.replay != result.replay) {
                 output.retire(flows);
                 (result.held, result.latest_held) = (output.holders.held(), output.holders.latest_held());
-                // References rise only the first time that a loop's variables take a result.
-                output.keeps_lost =
-                    result.lost > 0 && (output.keeps_lost || result.latest_held == result.previous_replay);
-                result.keeps_lost = output.keeps_lost;
                 result.differentiated = self.last_backward > result.replay.sequence;
                 output.result = Some(Box::new(result));
             }
@@ -190,6 +186,9 @@ impl Results {
 impl Output {
     fn count_read(&mut self, reader: Reader, call: &Call, operands: u64, pairing: Pairing) {
         let Some(result) = &mut self.result else { return };
+        // References rise only the first time that a loop's variables take a result.
+        self.keeps_lost = result.lost > 0 && (self.keeps_lost || result.latest_held == result.previous_replay);
+        result.keeps_lost = self.keeps_lost;
         if let Some(reads) = result.reads.iter_mut().rfind(|reads| reads.reader == reader) {
             reads.launches += 1;
             reads.operands += operands;

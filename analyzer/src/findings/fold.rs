@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use crate::finding::{Finding, Severity, Site};
-use crate::model::is_plumbing;
+use crate::knowledge::frames::is_plumbing;
 use crate::stacks::StackReader;
 
 /// Sizes, addresses and graph numbers differ from rank to rank, so only the rule and the places count.

@@ -12,7 +12,8 @@ use smallvec::SmallVec;
 use launches::{Launch, Launches};
 use nodes::Nodes;
 
-use crate::model::{Call, Effect, GraphId, Process, Step};
+use crate::model::{Call, Effect, GraphId, Step};
+use crate::process::Process;
 
 /// How many launches may have records outstanding. Beyond that, the oldest are given up.
 const MOST_OPEN: usize = 1 << 16;

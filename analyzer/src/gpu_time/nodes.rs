@@ -6,7 +6,8 @@ use std::rc::Rc;
 use graphwatch_protos::trace::{GpuWork, event::Kind};
 use rustc_hash::FxHashMap;
 
-use crate::model::{Call, Definitions, Effect, Graph, GraphId, Process, Step};
+use crate::model::{Call, Definitions, Effect, Graph, GraphId, Step};
+use crate::process::Process;
 
 /// A graph's last records come after its end, and those of a conditional's body name no launch.
 const MOST_DESTROYED: usize = 64;

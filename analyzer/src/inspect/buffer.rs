@@ -7,7 +7,8 @@ use graphwatch_protos::trace::event::Kind;
 use rustc_hash::FxHashMap;
 
 use super::{Lines, push_line};
-use crate::model::{Buffer, Call, Effect, Graph, GraphId, Mode, Process, Step, Topics, Work};
+use crate::model::{Buffer, Call, Effect, Graph, GraphId, Mode, Step, Topics, Work};
+use crate::process::Process;
 use crate::replay::Observer;
 use crate::stacks::StackReader;
 use crate::words;

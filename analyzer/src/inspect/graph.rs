@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use super::{Lines, push_line};
 use crate::model::graphs::{Content, Node};
-use crate::model::{Action, Call, Effect, Graph, GraphId, Process, Step, Topics, Work};
+use crate::model::{Action, Call, Effect, Graph, GraphId, Step, Topics, Work};
+use crate::process::Process;
 use crate::replay::Observer;
 use crate::stacks::StackReader;
 use crate::summary::Summary;

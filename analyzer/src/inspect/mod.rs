@@ -9,7 +9,8 @@ pub use buffer::BufferHistory;
 pub use graph::GraphListing;
 
 use crate::escape::printable;
-use crate::model::{Call, Process, StackId};
+use crate::model::{Call, StackId};
+use crate::process::Process;
 use crate::stacks::StackReader;
 
 /// Names the source line of a call, reading each stack once.

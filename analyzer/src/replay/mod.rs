@@ -8,7 +8,8 @@ use rustc_hash::FxHashMap;
 
 use crate::ended_process::EndedProcess;
 use crate::finding::Finding;
-use crate::model::{Process, Step, Topics};
+use crate::model::{Step, Topics};
+use crate::process::Process;
 use crate::rules::{Deferred, Rule, RuleInfo, Thresholds};
 
 /// Follows a replay without judging it, as the timeline and the summary do. `()` and `None` are nobody, and a pair is both.

@@ -6,7 +6,8 @@ use super::churn::{Cost, SHARE};
 use super::{Check, RuleInfo, Threshold, rule};
 use crate::finding::{Finding, Severity};
 use crate::findings::{Claim, Sink};
-use crate::model::{Line, Process, Step, Topics};
+use crate::model::{Line, Step, Topics};
+use crate::process::Process;
 use crate::words;
 
 pub const INFO: RuleInfo = RuleInfo {
@@ -19,7 +20,7 @@ buffers made for each step, mapping and unmapping, and memory with no pool at al
 
 A round is one release that is followed by an allocation. It counts when its call site has already had two rounds since
 the program last loaded code or began a capture, so autotuning and the emptying of caches before a capture do not. Churn
-that is over before the program's main loop, or within the first quarter of its steps, is start-up. Where a round spans more
+that is over before the program's main loop, or within the first quarter of the work from there on, is start-up. Where a round spans more
 than twelve steps, as an epoch does, a warning takes eight times as many rounds; where sizes grow and nothing is released,
 twice as many.
 

@@ -3,7 +3,8 @@ use super::{RuleInfo, rule};
 use crate::finding::{Finding, Severity};
 use crate::knowledge::roles;
 use crate::model::captures::{Breakage, Refusal, Target, codes};
-use crate::model::{Call, Process, Topics};
+use crate::model::{Call, Topics};
+use crate::process::Process;
 
 pub const INFO: RuleInfo = RuleInfo {
     name: "capture-cross-thread",

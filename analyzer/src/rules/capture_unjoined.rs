@@ -4,7 +4,8 @@ use super::{Check, RuleInfo, rule};
 use crate::finding::{Finding, Severity};
 use crate::findings::{Claim, Sink};
 use crate::model::captures::{Branch, codes};
-use crate::model::{Capture, Process, Step, Topics};
+use crate::model::{Capture, Step, Topics};
+use crate::process::Process;
 
 pub const INFO: RuleInfo = RuleInfo {
     name: "capture-unjoined",

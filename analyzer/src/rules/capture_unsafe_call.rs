@@ -1,8 +1,9 @@
 use super::broken_capture::{BrokenBy, Culprit, advice, with_context};
 use super::{RuleInfo, rule};
 use crate::finding::{Finding, Severity};
+use crate::model::Topics;
 use crate::model::captures::Breakage;
-use crate::model::{Process, Topics};
+use crate::process::Process;
 
 pub const INFO: RuleInfo = RuleInfo {
     name: "capture-unsafe-call",

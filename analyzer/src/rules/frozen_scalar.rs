@@ -6,7 +6,8 @@ use super::{Check, RuleInfo, rule};
 use crate::finding::{Finding, Severity};
 use crate::findings::{Claim, Sink};
 use crate::knowledge::kernels::Invocation;
-use crate::model::{Call, Effect, Graph, Line, Process, Step, Topics, Work};
+use crate::model::{Call, Effect, Graph, Line, Step, Topics, Work};
+use crate::process::Process;
 
 pub const INFO: RuleInfo = RuleInfo {
     name: "frozen-scalar",

@@ -12,9 +12,9 @@ use crate::findings::{Claim, Sink};
 use crate::knowledge::frames::is_plumbing;
 use crate::model::graphs::GraphOperand;
 use crate::model::{
-    Action, Buffer, Call, EagerAccess, Effect, Graph, GraphId, MemoryId, Process, Source, Step, StreamPosition, Topics,
-    Work,
+    Action, Buffer, Call, EagerAccess, Effect, Graph, GraphId, MemoryId, Source, Step, StreamPosition, Topics, Work,
 };
+use crate::process::Process;
 use crate::words;
 
 pub const INFO: RuleInfo = RuleInfo {

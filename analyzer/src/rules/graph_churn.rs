@@ -9,7 +9,8 @@ use crate::finding::{Finding, Severity};
 use crate::findings::{Claim, Sink};
 use crate::knowledge::framework::FEWER_MANAGED_GRAPHS;
 use crate::knowledge::roles::Roles;
-use crate::model::{Call, Effect, Graph, GraphId, Line, Process, StackId, Step, Topics};
+use crate::model::{Call, Effect, Graph, GraphId, Line, StackId, Step, Topics};
+use crate::process::Process;
 use crate::words;
 
 pub const INFO: RuleInfo = RuleInfo {

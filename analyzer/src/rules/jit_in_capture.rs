@@ -6,7 +6,8 @@ use crate::finding::{Finding, Severity};
 use crate::findings::{Claim, Sink};
 use crate::knowledge::code::{compiler_in, makes_code, vendor_of};
 use crate::model::captures::Breakage;
-use crate::model::{Call, CaptureId, Effect, Process, StackId, Step, Topics};
+use crate::model::{Call, CaptureId, Effect, StackId, Step, Topics};
+use crate::process::Process;
 
 pub const INFO: RuleInfo = RuleInfo {
     name: "jit-in-capture",

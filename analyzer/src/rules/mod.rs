@@ -30,7 +30,8 @@ use check::{Check, rule};
 pub use crate::compat::rules::Findings;
 use crate::ended_process::EndedProcess;
 use crate::finding::Finding;
-use crate::model::{Process, Step, Topics};
+use crate::model::{Step, Topics};
+use crate::process::Process;
 
 pub const RULES: &[&RuleInfo] = &[
     &use_after_replay::INFO,

@@ -3,7 +3,8 @@
 use super::{Deferred, Rule, RuleInfo, deferred_findings};
 use crate::ended_process::{EndedProcess, EndedThread};
 use crate::finding::{Finding, MOST_SITES, Severity, Site};
-use crate::model::{Process, Step, Topics};
+use crate::model::{Step, Topics};
+use crate::process::Process;
 use crate::words::counted;
 
 pub const INFO: RuleInfo = RuleInfo {

@@ -1,8 +1,10 @@
 //! Marks the frames that the text report skips.
 
 use super::ShownFrame;
+use crate::knowledge::frames::is_cuda_library;
+use crate::knowledge::frames::is_plumbing;
+use crate::knowledge::frames::mark_generated;
 use crate::knowledge::toolchain;
-use crate::model::{is_cuda_library, is_plumbing, mark_generated};
 
 pub fn mark(frames: &mut [ShownFrame]) {
     let with_debug_info: Vec<_> =

@@ -17,7 +17,8 @@ use peak::Peak;
 pub use shown::Profile;
 
 use crate::gpu_time::{GpuTime, Timed};
-use crate::model::{Buffer, Call, Effect, Graph, GraphId, Process, Step, Topics};
+use crate::model::{Buffer, Call, Effect, Graph, GraphId, Step, Topics};
+use crate::process::Process;
 use crate::replay::Observer;
 
 /// Past this many, a graph is forgotten when it is destroyed.

@@ -10,7 +10,8 @@ use serde::Serialize;
 
 use super::peak::{Holder, MOST_SITES};
 use super::{Costs, Summary, Total};
-use crate::model::{Call, Process};
+use crate::model::Call;
+use crate::process::Process;
 use crate::stacks::{ShownFrame, StackReader};
 
 #[derive(Default, Serialize)]

@@ -6,7 +6,8 @@ use graphwatch_protos::trace::{annotation::Kind, event};
 
 use super::canvas::Slice;
 use super::sheet::{Board, Lanes, Sheet};
-use crate::model::{Process, Step};
+use crate::model::Step;
+use crate::process::Process;
 
 /// A program that never ends its ranges must not make us grow.
 const MOST_OPEN: usize = 4096;

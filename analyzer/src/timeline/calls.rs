@@ -5,7 +5,8 @@ use smallvec::SmallVec;
 
 use super::canvas::{Arrow, Slice, Value};
 use super::sheet::{Board, Sheet};
-use crate::model::{Effect, Process, Step};
+use crate::model::{Effect, Step};
+use crate::process::Process;
 
 type Details<'a> = SmallVec<[(&'static str, Value<&'a str>); 3]>;
 

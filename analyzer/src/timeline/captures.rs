@@ -6,7 +6,8 @@ use graphwatch_protos::trace::event::Kind;
 
 use super::canvas::{Arrow, Slice, Value};
 use super::sheet::{Board, Lanes, Sheet};
-use crate::model::{Call, Effect, GraphId, Process, Step};
+use crate::model::{Call, Effect, GraphId, Step};
+use crate::process::Process;
 
 /// Selecting a capture draws all its arrows, and more than this would hide everything else.
 const MOST_ARROWS: usize = 1000;

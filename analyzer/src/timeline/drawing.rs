@@ -5,7 +5,8 @@ use super::plan::Plan;
 use super::sheet::Sheet;
 use super::{annotations, calls, captures, findings, gpu, memory};
 use crate::gpu_time::GpuTime;
-use crate::model::{Process, Step, Topics};
+use crate::model::{Step, Topics};
+use crate::process::Process;
 
 pub struct Drawing {
     pub canvas: Canvas,

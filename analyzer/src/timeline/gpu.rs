@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use super::canvas::{Slice, Value};
 use super::sheet::{Board, Lanes, Sheet};
 use crate::gpu_time::Timed;
-use crate::model::Process;
+use crate::process::Process;
 
 /// By device and stream. Replays whose nodes are drawn too have a row of their own, since they span streams.
 #[derive(Default)]

@@ -2,7 +2,8 @@
 
 use super::canvas::Track;
 use super::sheet::{Board, Sheet};
-use crate::model::{Effect, Process, Step, Topics};
+use crate::model::{Effect, Step, Topics};
+use crate::process::Process;
 
 const NAMES: [&str; 3] = ["Memory reserved", "Memory live", "Memory held by graphs"];
 

@@ -9,7 +9,8 @@ use super::canvas::{Arrow, Canvas, Slice, Text, Track};
 use super::survey::{Clock, Clocks, Survey};
 use super::window::Window;
 use crate::ended_process::EndedProcess;
-use crate::model::{Call, Process, StackId};
+use crate::model::{Call, StackId};
+use crate::process::Process;
 use crate::stacks::{ShownFrame, StackReader};
 
 /// Linux gives out no id this high, so adding it keeps the threads of two hosts, or of an `exec`, apart.

@@ -5,7 +5,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::window::Sample;
 use crate::ended_process::EndedProcess;
-use crate::model::{Frame, Process, Step, Topics};
+use crate::model::{Frame, Step, Topics};
+use crate::process::Process;
 use crate::replay::Observer;
 
 const MOST_SAMPLES: usize = 1 << 16;

@@ -2,7 +2,7 @@
 
 use graphwatch_protos::trace::{self, MemoryKind, event::Kind, node::Placement};
 
-use crate::script::{BASE, STREAM, Script, fill};
+use crate::script::{BASE, OTHER_STREAM, STREAM, Script, copy, fill};
 
 const OLD: u64 = BASE;
 const NEW: u64 = BASE + 4096;
@@ -105,4 +105,91 @@ fn a_memory_node_allocates_again_at_each_replay() {
         script.free(OWN);
         20
     }));
+}
+
+#[test]
+fn a_change_to_a_node_of_unknown_handle_casts_doubt_on_a_clone() {
+    for (replayed, fires) in [(10, true), (20, false)] {
+        let make = |script: &mut Script| {
+            script.call(Kind::GraphClone(trace::GraphClone { graph: 20, original: 10 }));
+            script.node(Placement::Changed, 0, 99, fill(NEW, 64));
+            instantiated(script, replayed)
+        };
+        assert_eq!(dangles(make), fires, "graph {replayed}");
+    }
+}
+
+#[test]
+fn a_moved_child_is_changed_through_its_own_handles() {
+    assert!(!dangles(|script| {
+        script.build(20, [Kind::ChildGraph(trace::ChildGraph { graph: 10 })]);
+        script.on(0, Kind::ChildGraphHandle(trace::ChildGraphHandle { node: 21, graph: 10 })).continued = true;
+        script.node(Placement::Changed, 0, 11, fill(NEW, 64));
+        instantiated(script, 20)
+    }));
+}
+
+#[test]
+fn a_node_that_kernels_may_update_is_not_believed() {
+    assert!(!dangles(|script| {
+        script.call(Kind::NodeUpdatableOnDevice(trace::NodeUpdatableOnDevice { node: 11 }));
+        instantiated(script, 10)
+    }));
+}
+
+#[test]
+fn a_batch_of_copies_is_one_node_and_is_replaced_whole() {
+    for is_replaced in [false, true] {
+        let make = |script: &mut Script| {
+            script.build(20, [fill(NEW, 64)]);
+            let node = trace::Node { placement: Placement::Added.into(), handle: 21, graph: 20, ..Default::default() };
+            let second = script.on(0, fill(OLD, 64));
+            (second.node, second.continued) = (Some(node.into()), true);
+            script.instantiate(20);
+            if is_replaced {
+                script.node(Placement::ChangedInExec, 20, 21, fill(NEW, 64));
+            }
+            20
+        };
+        assert_eq!(dangles(make), !is_replaced);
+    }
+}
+
+#[test]
+fn a_recapture_replaces_the_nodes() {
+    assert!(!dangles(|script| {
+        script.capture(10, |script| _ = script.on(STREAM, fill(NEW, 64)));
+        10
+    }));
+}
+
+#[test]
+fn work_that_the_driver_calls_captured_is_a_node_on_any_stream() {
+    assert!(dangles(|script| {
+        script.on(STREAM, Kind::CaptureBegin(trace::CaptureBegin { graph: 20, capture_id: 7, ..Default::default() }));
+        let node = trace::Node { handle: 21, capture_id: 7, ..Default::default() };
+        script.on(OTHER_STREAM, fill(OLD, 64)).node = Some(node.into());
+        script.on(STREAM, Kind::CaptureEnd(trace::CaptureEnd { graph: 20 }));
+        instantiated(script, 20)
+    }));
+}
+
+#[test]
+fn another_graph_may_read_a_memory_node_only_between_its_replay_and_its_free() {
+    const OWN: u64 = BASE + 8192;
+    for is_replayed_again in [false, true] {
+        let make = |script: &mut Script| {
+            let allocation = trace::Alloc { kind: MemoryKind::StreamOrdered.into(), address: OWN, bytes: 256 };
+            script.build(20, [Kind::Alloc(allocation), fill(OWN, 64)]);
+            script.build(30, [copy(OWN, NEW, 64)]);
+            [20, 30].into_iter().for_each(|graph| script.instantiate(graph));
+            [20, 30].into_iter().for_each(|graph| script.replay(STREAM, graph));
+            script.free(OWN);
+            if is_replayed_again {
+                script.replay(STREAM, 20);
+            }
+            30
+        };
+        assert_eq!(dangles(make), !is_replayed_again);
+    }
 }

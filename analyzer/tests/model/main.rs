@@ -1,11 +1,17 @@
 //! The model and the rules that read it, on scripted traces: seeded comparisons with naive references, and edge cases.
 
+mod findings;
 mod graphs;
+mod host_memory;
+mod inputs;
 mod lifetimes;
 mod ordering;
 mod pointers;
 mod pools;
+mod results;
 mod script;
+mod steps;
+mod synchronization;
 
 use proptest::test_runner::{Config, RngSeed};
 

@@ -55,9 +55,34 @@ fn the_grid_tells_how_many_tensors_a_list_holds() {
 }
 
 #[test]
-fn a_matrix_product_needs_its_operands_and_not_its_workspace() {
+fn a_matrix_product_needs_its_operands_and_may_not_need_its_workspace() {
     let name = "sm80_xmma_gemm_f32f32_f32f32_f32_tn_n_execute_kernel__5x_cublas";
     let launch = |weight, workspace| vec![large(736, &[(0, LIVE), (8, weight), (16, LIVE), (376, workspace)])];
     assert!(accuses(name, [1; 3], launch(FREED, LIVE)));
     assert!(!accuses(name, [1; 3], launch(LIVE, FREED)));
+}
+
+#[test]
+fn the_size_of_the_metadata_tells_where_the_second_list_begins() {
+    let foreach = "_ZN2at6native25multi_tensor_apply_kernelINS_18TensorListMetadataILi2EEENS_14UnaryOpFunctorIfLi2ELi1ELi1EEEEEvT_T0_";
+    for (bytes, room) in [(3144, 64), (24200, 448)] {
+        assert!(accuses(foreach, [1; 3], vec![large(bytes, &[(0, LIVE), (8 * room, FREED)]), small([0])]), "{room}");
+    }
+    assert!(!accuses(foreach, [1; 3], vec![large(24200, &[(0, LIVE), (8 * 64, FREED)]), small([0])]));
+}
+
+#[test]
+fn a_freed_workspace_is_harmless_until_something_else_owns_it() {
+    let mut script = Script::new();
+    script.allocate(BASE, 1 << 20);
+    [FREED, LIVE].into_iter().for_each(|tensor| script.allocate_tensor(tensor, 4096));
+    let parameters = vec![small([0; 8]), small(FREED.to_le_bytes()), small(LIVE.to_le_bytes())];
+    let launch = script.kernel("splitKreduce_kernel", [1; 3], parameters);
+    script.capture(10, |script| _ = script.on(STREAM, launch));
+    script.free_tensor(FREED);
+    script.replay(STREAM, 10);
+    assert!(!script.fires("graph-use-after-free"));
+    script.allocate_tensor(FREED, 512);
+    script.replay(STREAM, 10);
+    assert!(script.findings("graph-use-after-free")[0].help.contains("workspace"));
 }

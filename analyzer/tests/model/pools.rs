@@ -64,3 +64,61 @@ proptest! {
         prop_assert!(!script.fires("graph-use-after-free"));
     }
 }
+
+#[test]
+fn a_pointer_into_a_live_temporary_does_not_mean_the_freed_output_that_started_there() {
+    let mut script = Script::new();
+    script.allocate(BASE, 4096);
+    script.allocate(POOL, 1 << 20);
+    script.capture(10, |script| {
+        script.allocate_tensor(POOL + BLOCK, BLOCK);
+        script.on(STREAM, fill(POOL + BLOCK, BLOCK));
+    });
+    script.free_tensor(POOL + BLOCK);
+    script.capture(20, |script| {
+        script.allocate_tensor(POOL, 4 * BLOCK);
+        script.on(STREAM, fill(POOL, 4 * BLOCK));
+        script.on(STREAM, copy(POOL + BLOCK, BASE, BLOCK));
+        script.free_tensor(POOL);
+    });
+    [10, 20, 20].into_iter().for_each(|graph| script.replay(STREAM, graph));
+    assert!(!script.fires("pool-conflict"));
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+
+    /// Graph 10 has a temporary under the output of graph 11, which graphs 12 and 13 read.
+    #[test]
+    fn a_graph_that_reads_is_reported_exactly_when_it_finds_a_temporary(program in prop::collection::vec(9..14u64, 1..24)) {
+        let mut script = Script::new();
+        script.allocate(BASE, 4096);
+        script.allocate(POOL, 1 << 20);
+        for graph in [10, 11] {
+            script.capture(graph, |script| {
+                script.allocate_tensor(POOL, 2 * BLOCK);
+                script.on(STREAM, fill(POOL, BLOCK));
+                if graph == 10 {
+                    script.free_tensor(POOL);
+                }
+            });
+        }
+        script.allocate_tensor(POOL + 2 * BLOCK, BLOCK);
+        for graph in [12, 13] {
+            script.capture(graph, |script| script.compute("add", BASE, &[POOL, POOL + 2 * BLOCK]));
+        }
+        let (mut produced, mut spoilt, mut misread) = (false, false, false);
+        for graph in program {
+            match graph {
+                9 | 11 => (produced, spoilt) = (true, false),
+                10 => spoilt = true,
+                _ => misread |= produced && spoilt,
+            }
+            match graph {
+                9 => _ = script.on(STREAM, fill(POOL, BLOCK)),
+                _ => script.replay(STREAM, graph),
+            }
+        }
+        prop_assert_eq!(script.fires("pool-conflict"), misread);
+    }
+}

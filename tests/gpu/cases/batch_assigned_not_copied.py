@@ -1,6 +1,6 @@
 """Each new batch is assigned to the name of the static input, so the graph keeps classifying the example batch.
 
-expect: stale-input
+expect: stale-input, at a callee
 result: wrong
 """
 

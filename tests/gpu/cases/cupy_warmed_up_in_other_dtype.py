@@ -1,6 +1,6 @@
 """The warm-up uses CuPy's default float64 and the capture float32, so NVRTC compiles a new kernel inside the capture.
 
-expect: jit-in-capture
+expect: jit-in-capture, as a note
 result: correct
 """
 

@@ -1,7 +1,7 @@
 """The last layer starts a weight prefetch for the next step on a copy stream that never rejoins the capturing
 stream.
 
-expect: capture-unjoined
+expect: capture-unjoined, at a callee
 result: error
 """
 

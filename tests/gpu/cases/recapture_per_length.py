@@ -1,7 +1,7 @@
 """Graphs are cached by exact sequence length, so nearly every request captures a graph that replays once (slow, not
 wrong).
 
-expect: graph-churn
+expect: graph-churn, at a callee
 result: correct
 """
 

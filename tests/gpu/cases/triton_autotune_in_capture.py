@@ -1,7 +1,7 @@
 """Warm-up uses one row but capture uses the full batch, so Triton compiles and benchmarks a new variant inside the
 capture.
 
-expect: jit-in-capture
+expect: jit-in-capture, at a callee
 result: error
 """
 

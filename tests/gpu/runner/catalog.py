@@ -6,6 +6,7 @@ from pathlib import Path
 
 SUITE = Path(__file__).resolve().parent.parent
 ALLOCATORS = {"default": "", "expandable": "expandable_segments:True", "async": "backend:cudaMallocAsync"}
+NOTE_RULES = {"frozen-scalar"}  # these only ever hint
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,8 @@ class Run:
     rule: str | None = None  # the rule that must fire; None for a correct run
     result: str | None = "correct"  # the word after RESULT; None if the program does not say
     limit: bool = False  # the rule's page says that it misses this shape
+    is_hint: bool = False  # the right finding is a note
+    at_a_callee: bool = False  # the report is known to stop short of the blamed line, in a function that it calls
     findings: int | None = None  # how many separate bugs it has, if it says
 
     @property
@@ -45,7 +48,10 @@ def _runs_of(program: Path, allocator: str) -> list[Run]:
     if rule is None:
         return [Run(program, (), allocator)]
     result, limit, findings = (_field(source, name) for name in ("result", "limit", "findings"))
-    bug = Run(program, ("bug",), allocator, rule, result, limit is not None, int(findings) if findings else None)
+    is_hint = rule in NOTE_RULES or f"expect: {rule}, as a note" in source
+    at_a_callee = f"expect: {rule}, at a callee" in source
+    count = int(findings) if findings else None
+    bug = Run(program, ("bug",), allocator, rule, result, limit is not None, is_hint, at_a_callee, count)
     return [bug, Run(program, ("ok",), allocator)]
 
 

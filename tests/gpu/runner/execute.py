@@ -49,6 +49,7 @@ class Workspace:
     binaries: Path
     folder: Path
     timeout: float
+    recorded_in: tuple[str, ...] = ()  # where the folder was, if the traces have been moved
 
     def trace(self, run: Run) -> Path:
         return self.folder / f"{run.name}.pb"

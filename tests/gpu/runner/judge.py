@@ -2,7 +2,8 @@
 
 import json
 import subprocess
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,6 @@ from runner.execute import Outcome, Workspace
 
 MOST_SITES = 5  # a finding that points everywhere points nowhere
 MOST_FINDINGS = 3  # nor does a report that buries one bug under many findings
-NOTE_RULES = {"frozen-scalar"}  # these only ever hint
 CHECK_SKIPPED = "77"
 PASSING = ("found", "quiet", "true", "passed")
 
@@ -20,12 +20,18 @@ Finding = dict[str, Any]
 
 @dataclass(frozen=True)
 class Verdict:
-    word: str  # one of PASSING, "skipped", or the kind of failure
+    word: str  # one of PASSING, "skipped", "known-miss", or the kind of failure
     reason: str = ""
+    findings: tuple[str, ...] = ()  # one line for each, if there was a report
 
     @property
     def tally(self) -> str:
-        return "passed" if self.word in PASSING else "skipped" if self.word == "skipped" else "failed"
+        return "passed" if self.word in PASSING else self.word if self.word in ("skipped", "known-miss") else "failed"
+
+
+def summarize(tally: Counter[str]) -> str:
+    passed, failed, missed, skipped = (tally[word] for word in ("passed", "failed", "known-miss", "skipped"))
+    return f"{passed} passed, {failed} failed, {missed} known misses, {skipped} skipped"
 
 
 def judge_truth(run: Run, workspace: Workspace) -> Verdict:
@@ -60,6 +66,7 @@ def judge_trace(run: Run, workspace: Workspace) -> Verdict:
 
     graphwatch, trace = str(workspace.binaries / "graphwatch"), str(workspace.trace(run))
     command = [graphwatch, "analyze", trace, "--format", "json", "--no-perfetto"]
+    command += [f"--path-map={recorded}={workspace.folder}" for recorded in workspace.recorded_in]
     try:
         analysis = subprocess.run(command, capture_output=True, text=True, timeout=workspace.timeout, check=False)
         report = json.loads(analysis.stdout)
@@ -67,7 +74,8 @@ def judge_trace(run: Run, workspace: Workspace) -> Verdict:
         return Verdict("no-report", "analyze timed out")
     except json.JSONDecodeError:
         return Verdict("no-report", analysis.stderr.strip().partition("\n")[0])
-    return _judge_bug(run, report["findings"]) if run.rule else _judge_correct(report)
+    verdict = _judge_bug(run, report["findings"]) if run.rule else _judge_correct(report)
+    return replace(verdict, findings=tuple(_describe(finding) for finding in report["findings"]))
 
 
 def judge_check(check: Path, workspace: Workspace) -> Verdict:
@@ -88,9 +96,24 @@ def _rules(findings: list[Finding]) -> str:
     return ", ".join(f"{finding['severity']}[{finding['rule']}]" for finding in findings) or "nothing"
 
 
-def _places(finding: Finding) -> set[tuple[str, int | None]]:
-    frames = [frame for site in finding["sites"][:MOST_SITES] for frame in site["stack"]]
-    return {(Path(frame.get("file") or "").name, frame.get("line")) for frame in frames}
+def _place(frame: dict[str, Any] | None) -> tuple[str, int | None]:
+    frame = frame or {}
+    return Path(frame.get("file") or frame.get("library") or "").name, frame.get("line")
+
+
+def _places(run: Run, finding: Finding) -> set[tuple[str, int | None]]:
+    """What a reader would look at: each site's location, and its first frame in the program's own file."""
+    places = set()
+    for site in finding["sites"][:MOST_SITES]:
+        own = [place for place in map(_place, site["stack"]) if place[0] == run.program.name]
+        places |= {_place(site["location"]), *own[:1]}
+    return places
+
+
+def _describe(finding: Finding) -> str:
+    places = (_place(site["location"]) for site in finding["sites"])
+    sites = " ".join(f"{file}:{line}" if line else file for file, line in places)
+    return f"{finding['severity']}[{finding['rule']}] x{finding['count']} {finding['message']} | {sites}"
 
 
 def _judge_correct(report: dict[str, Any]) -> Verdict:
@@ -105,12 +128,14 @@ def _judge_bug(run: Run, findings: list[Finding]) -> Verdict:
     if len(alarms) > MOST_FINDINGS:
         return Verdict("missed", f"buried under {len(alarms)} findings: {_rules(alarms)}")
     blamed = {(run.program.name, line) for line in run.blamed_lines()}
-    candidates = findings if run.rule in NOTE_RULES else alarms
-    hits = [finding for finding in candidates if finding["rule"] == run.rule and _places(finding) & blamed]
+    candidates = findings if run.is_hint else alarms
+    hits = [finding for finding in candidates if finding["rule"] == run.rule and _places(run, finding) & blamed]
     if hits and run.findings not in (None, len(hits)):
         return Verdict("miscounted", f"wanted {run.findings} findings, got {_rules(hits)}")
     if hits:
         return Verdict("found", _rules(findings))
+    if run.at_a_callee and any(finding["rule"] == run.rule for finding in candidates):
+        return Verdict("known-miss", "the rule fires, but in a function that the blamed line calls")
     if run.limit:
-        return Verdict("skipped", f"missed, which is a stated limit of {run.rule}")
+        return Verdict("known-miss", f"a stated limit of {run.rule}")
     return Verdict("missed", f"wanted {run.rule} at a blamed line, got {_rules(findings)}")

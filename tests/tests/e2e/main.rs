@@ -8,6 +8,7 @@ mod command;
 mod delivery;
 mod flight;
 mod gpu_failures;
+mod gpu_suite;
 mod gpu_time;
 mod host_memory;
 mod inspect;

@@ -226,7 +226,7 @@ impl Capture {
         let Seen { event, call, stream, .. } = *seen;
         // The driver knows of forks that no recorded call shows.
         let captured_into = event.node.as_ref().and_then(|node| NonZeroU64::new(node.capture_id));
-        if captured_into.is_some() && captured_into == self.driver_id {
+        if captured_into.is_some() && captured_into == self.driver_id && !matches!(kind, Kind::EventWait(_)) {
             self.branches.adopt(stream, call);
         }
         match kind {

@@ -13,7 +13,7 @@ use super::{Activity, Progress, Site};
 const MOST_LOOPS: usize = 64;
 /// A loop with less than this share of the best one's score, and before all that have more, is start-up.
 const MAIN_SHARE: f64 = 0.25;
-/// What has stopped within this share of the steps was still warming up: caches were filling.
+/// What has stopped within this share of the work after start-up was still warming up: caches were filling.
 const WARM_UP_SHARE: f64 = 0.25;
 
 struct Loop {
@@ -56,10 +56,12 @@ impl Loops {
         self.main().iter().map(|each| each.steps).sum()
     }
 
-    /// Whether `point` lies before the main loop, or among its first steps.
+    /// Whether `point` lies before the main loop, or early in the work from there on.
     pub fn is_start_up(&self, point: Progress) -> bool {
-        let Some(start) = self.main().first().map(|first| Progress(first.span.start)) else { return false };
-        self.between(start, point) < WARM_UP_SHARE * self.between(start, Progress(self.end))
+        self.main().first().is_some_and(|first| {
+            let start = first.span.start as f64;
+            (point.0 as f64) < start + WARM_UP_SHARE * (self.end as f64 - start)
+        })
     }
 
     /// The steps of all loops between two points, taking those of one loop to be equally long.

@@ -120,6 +120,11 @@ impl ProgramSteps {
         Progress(self.now)
     }
 
+    /// The share of all the work so far that lies between two points.
+    pub fn share_between(&self, from: Progress, to: Progress) -> f64 {
+        if self.now == 0 { 1.0 } else { to.0.saturating_sub(from.0) as f64 / self.now as f64 }
+    }
+
     /// Grows whenever the program loads or compiles code or begins a capture, which a steady state does not.
     pub fn set_ups(&self) -> u64 {
         self.set_ups

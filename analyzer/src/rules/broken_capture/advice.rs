@@ -3,8 +3,9 @@
 use graphwatch_protos::trace::copy::Space;
 
 use super::{WARMED_UP_DIFFERENTLY, was_warmed_up};
+use crate::model::Call;
 use crate::model::captures::{Refusal, Target, codes};
-use crate::model::{Call, Process};
+use crate::process::Process;
 
 pub struct Advice {
     /// Completes "the capture was broken by ...".

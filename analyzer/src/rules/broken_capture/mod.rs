@@ -10,7 +10,8 @@ use super::Check;
 use crate::finding::{Finding, Severity};
 use crate::findings::{Claim, Sink};
 use crate::model::captures::{Breakage, Refusal, codes};
-use crate::model::{Call, Line, Process};
+use crate::model::{Call, Line};
+use crate::process::Process;
 use crate::words;
 
 /// Each breakage has one culprit, and so goes to one rule.

@@ -9,9 +9,8 @@ use crate::finding::{Finding, Severity};
 use crate::findings::{Claim, Sink};
 use crate::knowledge::Basis;
 use crate::knowledge::roles::Roles;
-use crate::model::{
-    Action, Call, CaptureId, Effect, Graph, Line, Process, StackId, Step, StreamId, StreamKind, Topics, Work,
-};
+use crate::model::{Action, Call, CaptureId, Effect, Graph, Line, StackId, Step, StreamId, StreamKind, Topics, Work};
+use crate::process::Process;
 use crate::words;
 
 pub const INFO: RuleInfo = RuleInfo {

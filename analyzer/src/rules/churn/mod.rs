@@ -4,7 +4,8 @@ pub mod round_trips;
 
 use super::Threshold;
 use crate::finding::Severity;
-use crate::model::{Call, Process, Progress};
+use crate::model::{Call, Progress};
+use crate::process::Process;
 use crate::words;
 
 pub const SHARE: Threshold = Threshold {
@@ -16,7 +17,7 @@ pub const SHARE: Threshold = Threshold {
 /// Bounds a rule's memory on a program with endless call sites.
 pub const MOST_SITES: usize = 1024;
 
-/// Churn that lasts for less than this share of all steps is brief.
+/// Churn that lasts for less than this share of all work is brief.
 const BRIEF_SHARE: f64 = 0.1;
 
 /// What some calls cost, and the stretch of the run that they lie in.
@@ -72,9 +73,8 @@ impl Cost {
     /// What was over in start-up is a note, or `None` if it was brief as well. What was brief is costed against the
     /// whole run. Only shares count, never the run's length.
     pub fn severity(&self, process: &Process, least_percent: f64) -> Option<Severity> {
-        let loops = process.steps.loops();
-        let is_brief = self.steps(process) < BRIEF_SHARE * loops.between(Progress::default(), process.steps.progress());
-        if loops.is_start_up(self.progress.1) {
+        let is_brief = process.steps.share_between(self.progress.0, self.progress.1) < BRIEF_SHARE;
+        if process.steps.loops().is_start_up(self.progress.1) {
             return (!is_brief).then_some(Severity::Note);
         }
         let percent = if is_brief { self.percent_of_run(process) } else { self.percent_while_it_lasted() };

@@ -7,7 +7,8 @@ use graphwatch_protos::trace::{MemoryKind, event::Kind};
 use rustc_hash::FxHashMap;
 
 use super::{Cost, MOST_SITES};
-use crate::model::{Call, Effect, Process, Source, StackId, Step};
+use crate::model::{Call, Effect, Source, StackId, Step};
+use crate::process::Process;
 
 const SETTLING_ROUNDS: u64 = 2;
 const MOST_ALLOCATION_SITES: usize = 64;

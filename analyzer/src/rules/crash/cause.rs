@@ -3,7 +3,8 @@
 use graphwatch_protos::trace::{Crash, MemoryKind};
 
 use super::history::History;
-use crate::model::{Buffer, Call, Process, Source};
+use crate::model::{Buffer, Call, Source};
+use crate::process::Process;
 
 const SIGILL: i32 = 4;
 const SIGABRT: i32 = 6;

@@ -3,7 +3,7 @@
 use super::history::{Fact, History};
 use crate::ended_process::EndedProcess;
 use crate::finding::{Finding, MOST_SITES, Site};
-use crate::model::Process;
+use crate::process::Process;
 use crate::words::{counted, duration};
 
 const MOST_THREADS: usize = 6;

@@ -9,7 +9,8 @@ use rustc_hash::FxHashMap;
 use crate::ended_process::site_of;
 use crate::finding::Site;
 use crate::knowledge::code::{compiler_in, vendor_of};
-use crate::model::{Buffer, Call, Effect, Process, Source, Step};
+use crate::model::{Buffer, Call, Effect, Source, Step};
+use crate::process::Process;
 use crate::words;
 
 const COMPILES_KEPT: usize = 3;

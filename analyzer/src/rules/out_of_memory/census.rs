@@ -6,7 +6,9 @@ use std::rc::Rc;
 use graphwatch_protos::trace::MemoryKind;
 use rustc_hash::FxHashMap;
 
-use crate::model::{Buffer, Call, Process, Source, is_plumbing};
+use crate::knowledge::frames::is_plumbing;
+use crate::model::{Buffer, Call, Source};
+use crate::process::Process;
 
 /// The memory that one place has allocated and that is still held.
 pub struct Holder {

@@ -8,7 +8,8 @@ use self::census::Census;
 use super::{Check, RuleInfo, rule};
 use crate::finding::{Finding, Severity};
 use crate::findings::{Claim, Sink};
-use crate::model::{Call, Effect, Process, Step, Topics};
+use crate::model::{Call, Effect, Step, Topics};
+use crate::process::Process;
 use crate::words;
 
 pub const INFO: RuleInfo = RuleInfo {
