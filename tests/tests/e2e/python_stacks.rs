@@ -88,9 +88,18 @@ each_release! {
     cpython_3_12: "3.12",
     cpython_3_13: "3.13",
     cpython_3_14: "3.14",
-    cpython_3_15: "3.15",
     free_threaded_3_13: "3.13t",
     free_threaded_3_14: "3.14t",
+}
+
+/// conda-forge's build has no libpython to load.
+#[test]
+#[ignore = "needs CPython 3.15 in TEST_PYTHONS"]
+fn cpython_3_15() {
+    for interpreter in python::listed("3.15") {
+        stacks_match_the_interpreters(&interpreter);
+        exits_under_busy_daemon_threads(&interpreter);
+    }
 }
 
 #[test]
