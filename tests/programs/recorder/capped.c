@@ -104,8 +104,8 @@ static void shared_table(void) {
 // A snapshot of these graphs takes the writer longer than the channel can hold the launches that go on meanwhile.
 static void large_graphs(void) {
   start();
-  CUgraphExec exec = dangling_graph();
   CUdeviceptr out = new_buffer(1 << 20);
+  CUgraphExec exec = dangling_graph();
   for (int graph = 0; graph < 100; graph++) {
     CHECK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
     for (int node = 0; node < 1000; node++) CHECK(launch_scale(scale, stream, out + 512 * node, out, graph));
