@@ -67,22 +67,18 @@ pub struct Lineage {
 }
 
 impl Lineage {
-    pub fn is_empty(&self) -> bool {
-        self.derived.is_empty()
-    }
-
     pub fn follow_free(&mut self, model: &Model, memories: &GraphMemories, buffer: &Rc<Buffer>, flows: &mut Vec<Flow>) {
         let origin = match self.derived.remove(&buffer.id()) {
             Some(derived) if derived.is_overwritten && !derived.series.is_empty() => Origin::WrittenCopy,
             Some(_) => Origin::GraphMemory,
             None => Origin::Elsewhere,
         };
-        if !buffer.was_read()
+        if model.replays > 0
+            && !buffer.was_read()
             && memories.of(buffer).is_none()
             && let Some(write) = buffer.last_write()
             && write.operand.trusted
             && write.operand.mode.writes()
-            && model.replays > 0
         {
             flows.push(Flow::Unread { buffer: buffer.clone(), write: write.call, origin });
         }
@@ -132,6 +128,7 @@ impl Lineage {
             }
         }
         if let Some(product) = product {
+            product.buffer.contents.is_derived.set(true);
             self.derived.insert(product.buffer.id(), made);
         }
     }

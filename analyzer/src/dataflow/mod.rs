@@ -28,10 +28,11 @@ pub(crate) use pools::Overwritten;
 pub(crate) use races::{Race, Side};
 pub(crate) use results::{Reads, ReplayResult};
 
+use crate::knowledge::roles::Roles;
 use crate::model::graphs::{Launched, OperandRef};
 use crate::model::{
-    Buffer, Call, Definitions, Effect, Graph, GraphId, Graphs, Line, Memory, MemoryId, Step, StreamPosition, Streams,
-    Work,
+    Access, Buffer, Call, Definitions, Effect, Graph, GraphId, Graphs, Line, Memory, MemoryId, Step, StreamId,
+    StreamPosition, Streams, Topics, Work,
 };
 
 /// The parts of the model that values depend on.
@@ -54,6 +55,8 @@ pub(crate) enum Flow {
     Unordered(Box<Race>),
     /// A replay's result that has been read is now gone.
     Retired(Box<ReplayResult>),
+    /// A runtime has taken back the memory of an output that it had returned.
+    Reclaimed { free: Call, allocated: Call },
     /// A line has made the next in a series of values that began with a graph's input.
     Succeeded(Succession),
     /// A value of the series that this line makes has been written into graph memory.
@@ -102,25 +105,49 @@ impl Dataflow {
         indexes.into_iter().filter_map(|index| ends::dead_use(model, &self.memories, graph, index)).collect()
     }
 
-    /// Compares an event with the values that it finds.
+    /// Compares an event with the values that it finds, and returns the topics that this gives it.
     #[inline(always)]
-    pub(crate) fn follow(&mut self, model: &Model, step: &Step) {
+    pub(crate) fn follow<'a>(&mut self, model: impl Fn() -> Model<'a>, step: &Step) -> Topics {
+        let mut topics = Topics::NONE;
         match &step.effect {
-            Effect::Ran(..) | Effect::Freed(_) if self.memories.is_empty() && self.lineage.is_empty() => {}
-            Effect::Ran(work, _) => self.follow_work(model, work, step),
-            Effect::Freed(buffer) => self.lineage.follow_free(model, &self.memories, buffer, &mut self.flows),
-            Effect::Allocated(_) => {}
-            _ => self.follow_other(model, step),
+            Effect::Ran(work, _) => {
+                let (mut is_watched, mut is_derived) = (false, false);
+                for Access { buffer, .. } in &work.accesses {
+                    is_watched |= buffer.graph_memory.get().is_some();
+                    is_derived |= buffer.contents.is_derived.get();
+                }
+                if is_watched {
+                    topics = Topics::GRAPH_MEMORY;
+                    self.follow_work(&model(), work, step.stream);
+                } else if is_derived {
+                    self.follow_derived_work(&model(), work);
+                }
+            }
+            Effect::Freed(buffer) if buffer.contents.is_derived.get() || !buffer.was_read() || buffer.is_pooled() => {
+                self.follow_free(&model(), buffer, &step.call);
+            }
+            Effect::Allocated(_) | Effect::Freed(_) => {}
+            _ => self.follow_other(&model(), step),
         }
+        if self.flows.is_empty() { topics } else { topics.and(Topics::FLOWS) }
     }
 
-    fn follow_work(&mut self, model: &Model, work: &Work, step: &Step) {
+    fn follow_work(&mut self, model: &Model, work: &Work, stream: StreamId) {
+        self.follow_derived_work(model, work);
         let Self { memories, flows, .. } = self;
-        self.results.follow_work(model, memories, work, flows);
-        self.lineage.follow_work(model, memories, work, flows);
-        if work.accesses.iter().any(|access| access.buffer.graph_memory.get().is_some()) {
-            flows.extend(self.pools.eager_read(model, memories, work).map(Flow::Overwritten));
-            flows.extend(self.races.of_work(model, memories, work, step.stream).map(Flow::Unordered));
+        flows.extend(self.pools.eager_read(model, memories, work).map(Flow::Overwritten));
+        flows.extend(self.races.of_work(model, memories, work, stream).map(Flow::Unordered));
+    }
+
+    fn follow_derived_work(&mut self, model: &Model, work: &Work) {
+        self.results.follow_work(model, &self.memories, work, &mut self.flows);
+        self.lineage.follow_work(model, &self.memories, work, &mut self.flows);
+    }
+
+    fn follow_free(&mut self, model: &Model, buffer: &Rc<Buffer>, free: &Call) {
+        self.lineage.follow_free(model, &self.memories, buffer, &mut self.flows);
+        if buffer.is_pooled() && model.definitions.has_role(free, Roles::RECLAIMS_OUTPUTS) {
+            self.flows.push(Flow::Reclaimed { free: *free, allocated: buffer.allocated });
         }
     }
 

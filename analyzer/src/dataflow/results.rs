@@ -175,6 +175,8 @@ impl Results {
         }
         if pairing == Pairing::Cancels {
             let difference = work.trusted().find(|each| each.operand.mode.writes());
+            // The work that takes the difference has to be followed too.
+            difference.into_iter().for_each(|each| each.buffer.contents.is_derived.set(true));
             self.difference = difference.map(|difference| (difference.buffer.id(), memory.id));
             if !self.cancelled.contains(&memory.id) && self.cancelled.len() < MOST_READERS {
                 self.cancelled.push(memory.id);

@@ -22,6 +22,8 @@ struct Stack {
 pub struct Definitions {
     texts: FxHashMap<u32, String>,
     stacks: FxHashMap<u32, Stack>,
+    /// The roles that any stack has. Most programs have none.
+    roles: Roles,
     kernels: FxHashMap<u32, Rc<Kernel>>,
     invocations: FxHashMap<u32, Rc<Invocation>>,
     devices: FxHashMap<u32, i32>,
@@ -52,7 +54,9 @@ impl Definitions {
         }
         for stack in &new.stacks {
             if !self.stacks.contains_key(&stack.id) {
-                self.stacks.insert(stack.id, self.classify(stack.frames.clone()));
+                let classified = self.classify(stack.frames.clone());
+                self.roles |= classified.roles;
+                self.stacks.insert(stack.id, classified);
             }
         }
         let mut pointers = Vec::new();
@@ -145,9 +149,10 @@ impl Definitions {
     }
 
     /// Whether a frame of the call's own stacks has `role`.
+    #[inline]
     pub(crate) fn has_role(&self, call: &Call, role: Roles) -> bool {
         let has = |id| self.stacks.get(&id).is_some_and(|stack| stack.roles.contains(role));
-        has(call.stack.python) || has(call.stack.native)
+        self.roles.contains(role) && (has(call.stack.python) || has(call.stack.native))
     }
 
     /// Whether the user's line that made `outer` is also on the Python stack of `inner`.

@@ -6,7 +6,7 @@ mod resolve;
 mod spares;
 
 use std::borrow::Borrow;
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 
 use graphwatch_protos::frame::Origin;
@@ -38,6 +38,7 @@ pub struct Process {
     pub(crate) steps: ProgramSteps,
     /// The limits of the analysis that were reached, as sentences for `coverage`.
     caps: RefCell<BTreeSet<String>>,
+    last_unowned_pointer: Cell<Option<Call>>,
     spares: spares::Spares,
     epoch: u64,
     next_chunk: Option<u64>,
@@ -61,6 +62,7 @@ impl Process {
             in_snapshot: false,
             steps: ProgramSteps::default(),
             caps: RefCell::default(),
+            last_unowned_pointer: Cell::default(),
             spares: spares::Spares::default(),
             epoch: 0,
             next_chunk: None,
@@ -110,9 +112,10 @@ impl Process {
             if !matches!(step.effect, Effect::Allocated(_) | Effect::Freed(_)) && !self.in_snapshot {
                 self.steps.follow(&step, &self.graphs, &self.definitions);
             }
-            let Self { definitions, streams, memory, graphs, .. } = self;
-            self.places.follow(&Model { definitions, streams, memory, graphs, replays: self.tally.replays }, &step);
-            observe(self, &step, self.topics(&step));
+            let (definitions, streams, memory, graphs) = (&self.definitions, &self.streams, &self.memory, &self.graphs);
+            let model = || Model { definitions, streams, memory, graphs, replays: self.tally.replays };
+            let topics = self.places.follow(model, &step);
+            observe(self, &step, self.topics(&step).and(topics));
             self.places.clear_flows();
             self.settle(&step);
             self.spares.keep(step.effect);
@@ -163,19 +166,8 @@ impl Process {
 
     #[inline(always)]
     fn topics(&self, step: &Step) -> Topics {
-        let mut topics = Topics::of(step.event);
-        if !self.captures.open().is_empty() {
-            topics = topics.and(Topics::DURING_CAPTURE);
-        }
-        if !self.dataflow().flows().is_empty() {
-            topics = topics.and(Topics::FLOWS);
-        }
-        match &step.effect {
-            Effect::Ran(work, _) if work.accesses.iter().any(|access| access.buffer.graph_memory.get().is_some()) => {
-                topics.and(Topics::GRAPH_MEMORY)
-            }
-            _ => topics,
-        }
+        let topics = Topics::of(step.event);
+        if self.captures.open().is_empty() { topics } else { topics.and(Topics::DURING_CAPTURE) }
     }
 
     pub(crate) fn dataflow(&self) -> &Dataflow {

@@ -7,7 +7,7 @@ use graphwatch_protos::trace::{self, copy::Space, event::Kind};
 use super::Process;
 use crate::dataflow::infer_first_writes;
 use crate::knowledge::{Mode, Operand};
-use crate::model::{Access, Action, Buffer, Call};
+use crate::model::{Access, Action, Buffer, Call, Work};
 
 impl Process {
     /// Fills `accesses`. `None` for an event that is not work.
@@ -19,7 +19,9 @@ impl Process {
                 let bytes_at = |address| self.buffer_at(address).map(|buffer| buffer.bytes);
                 if let Some(invocation) = invocation {
                     for operand in invocation.operands(bytes_at) {
-                        self.add_access(operand, accesses);
+                        if self.add_access(operand, accesses).is_none() && operand.trusted {
+                            self.last_unowned_pointer.set(Some(*call));
+                        }
                     }
                 }
                 Action::Kernel(invocation.cloned())
@@ -63,7 +65,7 @@ impl Process {
         let certain = rows.certain();
         let first = self.add_access(certain, accesses);
         let rest = first.map_or(rows.address, |first| first.end())..rows.end();
-        if !rest.is_empty() {
+        if !rest.is_empty() && self.memory.may_have_allocated(rows.address) {
             accesses.extend(self.memory.blocks_in(rest).map(|buffer| {
                 // Past the first row, a buffer may lie in a gap.
                 let trusted = buffer.address < certain.end();
@@ -74,6 +76,11 @@ impl Process {
             }));
         }
         first
+    }
+
+    /// Whether the launch was given a trusted pointer that no allocation owns, and so is not among its accesses.
+    pub(crate) fn has_unowned_pointer(&self, launch: &Work) -> bool {
+        self.last_unowned_pointer.get().is_some_and(|call| call.sequence == launch.call.sequence)
     }
 
     /// The buffer that a pointer means. In a private pool that can be one which the allocator has freed.

@@ -95,8 +95,6 @@ struct Refreshes {
 struct GpuFault {
     launches: VecDeque<Launch>,
     freed: VecDeque<Rc<Buffer>>,
-    /// The addresses that `freed` has ever spanned, to rule out most arguments at once.
-    freed_span: Option<(u64, u64)>,
     /// The earliest unfinished launch that was given a freed address.
     dangling: Option<(Launch, Rc<Buffer>)>,
     refreshed: FxHashMap<GraphId, FxHashMap<MemoryId, Refreshes>>,
@@ -115,8 +113,6 @@ impl Check for GpuFault {
             Effect::Freed(buffer) if matches!(buffer.source, Source::Driver(_)) => {
                 self.freed.truncate(MOST_FREES - 1);
                 self.freed.push_front(buffer.clone());
-                let (low, high) = self.freed_span.unwrap_or((u64::MAX, 0));
-                self.freed_span = Some((low.min(buffer.address), high.max(buffer.end())));
             }
             _ => match sticky_error(step.event.result) {
                 Some(error) if !self.faulted => {
@@ -141,9 +137,11 @@ impl GpuFault {
             self.launches.pop_back();
         }
         self.launches.push_front(launch());
-        let Some((low, high)) = self.freed_span else { return };
+        if !process.has_unowned_pointer(work) {
+            return;
+        }
         let is_resolved = |address| work.accesses.iter().any(|access| access.operand.address == address);
-        for operand in invocation.operands(|_| None).filter(|it| it.trusted && (low..high).contains(&it.address)) {
+        for operand in invocation.operands(|_| None).filter(|it| it.trusted) {
             if !is_resolved(operand.address)
                 && process.memory.driver_allocation(operand.address).is_none()
                 && self.dangling.as_ref().is_none_or(|(earlier, _)| process.streams.finished(earlier.moment))

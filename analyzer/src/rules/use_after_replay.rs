@@ -6,8 +6,8 @@ use crate::finding::{Finding, Severity};
 use crate::findings::{Claim, Sink};
 use crate::knowledge::framework::OWN_GRADIENTS;
 use crate::knowledge::kernels::Pairing;
-use crate::knowledge::roles::{self, Roles};
-use crate::model::{Call, Effect, Step, Topics};
+use crate::knowledge::roles;
+use crate::model::{Call, Step, Topics};
 use crate::process::Process;
 use crate::words;
 
@@ -16,7 +16,7 @@ pub const INFO: RuleInfo = RuleInfo {
     summary: "an output is read as if it were still an earlier replay's",
     page: PAGE,
     thresholds: &[],
-    topics: Topics::FLOWS.and(Topics::BLOCK_FREES).and(Topics::RARE),
+    topics: Topics::FLOWS.and(Topics::RARE),
     start: |_| rule(UseAfterReplay::default()),
 };
 
@@ -69,25 +69,19 @@ struct UseAfterReplay {
 
 impl Check for UseAfterReplay {
     fn on_flow(&mut self, process: &Process, flow: &Flow, out: &mut Sink) {
-        if let Flow::Retired(result) = flow {
-            judge(process, result, out);
+        match flow {
+            Flow::Retired(result) => judge(process, result, out),
+            Flow::Reclaimed { free, allocated } => self.reclaimed = Some((*free, *allocated)),
+            _ => {}
         }
     }
 
     fn on_step(&mut self, process: &Process, step: &Step, out: &mut Sink) {
-        match (&step.effect, &step.event.kind) {
-            (Effect::Freed(buffer), _) if buffer.is_pooled() => {
-                if process.definitions.has_role(&step.call, Roles::RECLAIMS_OUTPUTS) {
-                    self.reclaimed = Some((step.call, buffer.allocated));
-                }
-            }
-            (_, Some(Kind::OverwrittenOutputAccess(access)))
-                if roles::is_overwritten_output_error(&access.message, self.reclaimed.is_some()) =>
-            {
-                let claim = Claim::new(Severity::Error, process.definitions.user_line(step.call.stack));
-                out.report(process, claim, |severity| describe_refusal(process, &step.call, self.reclaimed, severity));
-            }
-            _ => {}
+        if let Some(Kind::OverwrittenOutputAccess(access)) = &step.event.kind
+            && roles::is_overwritten_output_error(&access.message, self.reclaimed.is_some())
+        {
+            let claim = Claim::new(Severity::Error, process.definitions.user_line(step.call.stack));
+            out.report(process, claim, |severity| describe_refusal(process, &step.call, self.reclaimed, severity));
         }
     }
 

@@ -18,6 +18,8 @@ pub struct Filler {
 pub struct Contents {
     /// Whether any work, in a graph or not, has been given its address.
     pub used: Cell<bool>,
+    /// It was computed from memory that graphs point to, so the dataflow follows its uses.
+    pub is_derived: Cell<bool>,
     read: Cell<bool>,
     filler: Cell<Option<Filler>>,
     // The parts of `last_write`. Apart, each is copied straight from where it lies.

@@ -86,19 +86,8 @@ impl ProgramSteps {
     }
 
     fn add(&mut self, activity: Activity, call: &Call, definitions: &Definitions) {
-        if self.sites.len() == MOST_SITES {
-            self.forget_rare_sites();
-        }
-        let now = self.now;
-        let site = self.sites.entry((call.stack.site(), activity)).or_insert_with(|| Site {
-            activity,
-            runs: 0,
-            first: now,
-            last: now,
-            squared_gaps: 0.0,
-            warm_from: None,
-            is_tuning: false,
-        });
+        let (key, now) = ((call.stack.site(), activity), self.now);
+        let Some(site) = self.sites.get_mut(&key) else { return self.add_site(key) };
         site.squared_gaps += ((now - site.last) as f64).powi(2);
         (site.runs, site.last) = (site.runs + 1, now);
         if site.runs == WARM_RUNS {
@@ -109,11 +98,17 @@ impl ProgramSteps {
     }
 
     #[cold]
-    fn forget_rare_sites(&mut self) {
-        self.sites.retain(|_, site| site.runs >= WARM_RUNS);
-        if self.sites.len() > MOST_SITES / 2 {
-            self.sites.clear();
+    fn add_site(&mut self, key: (StackId, Activity)) {
+        if self.sites.len() == MOST_SITES {
+            self.sites.retain(|_, site| site.runs >= WARM_RUNS);
+            if self.sites.len() > MOST_SITES / 2 {
+                self.sites.clear();
+            }
         }
+        let (activity, first, last) = (key.1, self.now, self.now);
+        self.sites
+            .insert(key, Site { activity, runs: 1, first, last, squared_gaps: 0.0, warm_from: None, is_tuning: false });
+        self.now += 1;
     }
 
     pub fn progress(&self) -> Progress {
