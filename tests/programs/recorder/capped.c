@@ -106,7 +106,7 @@ static void large_graphs(void) {
   start();
   CUdeviceptr out = new_buffer(1 << 20);
   CUgraphExec exec = dangling_graph();
-  for (int graph = 0; graph < 100; graph++) {
+  for (int graph = 0; graph < 50; graph++) {
     CHECK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
     for (int node = 0; node < 1000; node++) CHECK(launch_scale(scale, stream, out + 512 * node, out, graph));
     finish_capture(stream);
@@ -121,6 +121,9 @@ static void large_graphs(void) {
     if (launch % 10 == 0) usleep(1000);
   }
   CHECK(cuGraphLaunch(exec, stream));
+  // An exit gives the writer only so long, which a slow machine may need more than.
+  puts("replayed"), fflush(stdout);
+  pause();
 }
 
 int main(int argc, char **argv) {

@@ -1,7 +1,7 @@
 //! `GRAPHWATCH_MAX_SIZE` bounds the trace, and findings about what was set up long ago still hold.
 
 use graphwatch_protos::trace::event::Kind;
-use graphwatch_tests::{Finished, Run, Trace, build};
+use graphwatch_tests::{Finished, Run, Trace, build, wait_until};
 
 const CAP: u64 = 200 << 10;
 /// A part is closed by the first chunk past its half, and each process may add one more.
@@ -46,7 +46,15 @@ fn a_write_that_the_cut_removed_is_not_taken_to_be_missing() {
 
 #[test]
 fn no_event_is_dropped_while_a_large_snapshot_is_written() {
-    let finished = Run::program("recorder/capped").arg("large_graphs").env("GRAPHWATCH_MAX_SIZE", "1G").succeed();
+    let running = Run::program("recorder/capped").arg("large_graphs").env("GRAPHWATCH_MAX_SIZE", "1G").spawn();
+    running.wait_for_output("replayed");
+    let is_last = |kind: &Kind| matches!(kind, Kind::GraphLaunch(_) | Kind::Lost(_));
+    wait_until("the writer has caught up", || {
+        running.trace_path().exists()
+            && Trace::read(&running.trace_path()).processes.iter().any(|it| it.kinds().any(is_last))
+    });
+    running.signal(libc::SIGKILL);
+    let finished = running.finish();
     let process = finished.trace().only_process();
     assert!(process.chunks[0].snapshot);
     assert!(!process.kinds().any(|kind| matches!(kind, Kind::Lost(_))));
