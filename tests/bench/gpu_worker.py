@@ -11,6 +11,7 @@ import time
 import warnings
 from collections import Counter
 from pathlib import Path
+from typing import TextIO
 
 import torch
 from torch import nn
@@ -94,10 +95,10 @@ class Server:
 class Commands:
     """Each public method is a command. The timed ones return microseconds for one unit of work."""
 
-    def __init__(self):
-        self.calls = Counter()
+    def __init__(self) -> None:
+        self.calls: Counter[str] = Counter()
 
-    def pin(self):
+    def pin(self) -> None:
         """Moves this thread alone to the core that all workers are timed on. Threads started earlier stay free."""
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
 
@@ -110,7 +111,7 @@ class Commands:
         }
 
 
-def serve(commands, answers):
+def serve(commands: Commands, answers: TextIO) -> None:
     for command in sys.stdin:
         print(json.dumps(getattr(commands, command.strip())()), file=answers, flush=True)
 
@@ -191,7 +192,7 @@ class Workloads(Commands):
         with sdpa_kernel(SDPBackend.FLASH_ATTENTION):  # cuDNN's would be compiled anew for each size
             return self._capture(self.model_server)
 
-    def warm_up(self):
+    def warm_up(self) -> None:
         for command in (self.train_step, self.tiny_op, self.replay, self.pin):
             command()
 
