@@ -60,7 +60,7 @@ fn the_usual_python() {
 
 #[test]
 fn a_crowded_table_of_stacks_keeps_the_innermost_frames_and_says_so() {
-    let finished = python::run(&python::usual(), "python/many_stacks.py").succeed();
+    let finished = python::run(python::usual(), "python/many_stacks.py").succeed();
     let process = finished.trace().only_process();
     let depths: Vec<_> = process.calls("cuStreamQuery").iter().map(|call| process.python_stack(call).len()).collect();
     assert_eq!([depths[0], depths[depths.len() - 1]], [203, 16]);
