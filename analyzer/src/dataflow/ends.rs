@@ -2,11 +2,16 @@
 
 use std::rc::Rc;
 
+use rustc_hash::FxHashMap;
+
 use super::{GraphMemories, GraphMemory, Model};
 use crate::knowledge::Mode;
-use crate::model::graphs::{GraphOperand, Use};
+use crate::model::graphs::{GraphOperand, OperandRef, Use};
 use crate::model::memory::Mapping;
-use crate::model::{Buffer, Call, Graph};
+use crate::model::{Buffer, Call, Graph, GraphId};
+
+/// A replay looks again at this many dead operands, on average. A graph with more is looked at less often.
+const RECHECKS_PER_REPLAY: u64 = 64;
 
 pub enum End {
     /// `owner` has the address now.
@@ -35,13 +40,77 @@ impl End {
 }
 
 pub struct DeadUse {
-    pub(super) index: usize,
+    index: usize,
     pub buffer: Rc<Buffer>,
     pub used: Use,
     pub end: End,
 }
 
-pub fn dead_use(model: &Model, memories: &GraphMemories, graph: &Graph, index: usize) -> Option<DeadUse> {
+pub struct DeadReplay {
+    pub graph: GraphId,
+    pub replay: Call,
+    pub uses: Vec<DeadUse>,
+    /// The replays that this stands for: itself, and those since the graph was last looked at.
+    pub replays: u64,
+}
+
+/// The operands of a graph whose memory had ended. Later replays look at them again, as they may have new owners.
+struct DeadOperands {
+    operands: Vec<OperandRef>,
+    replays_since: u64,
+}
+
+#[derive(Default)]
+pub struct Ends {
+    dead: FxHashMap<GraphId, DeadOperands>,
+}
+
+impl Ends {
+    pub fn forget(&mut self, graph: GraphId) {
+        self.dead.remove(&graph);
+    }
+
+    pub fn follow_replay(
+        &mut self,
+        model: &Model,
+        memories: &GraphMemories,
+        graph: &Graph,
+        replay: &Call,
+    ) -> Option<DeadReplay> {
+        let has_new = graph.changed_ports.iter().any(|&index| dead_use(model, memories, graph, index).is_some());
+        let mut replays = 1;
+        match self.dead.get_mut(&graph.id) {
+            Some(dead) => {
+                dead.replays_since += 1;
+                replays = dead.replays_since;
+                if !has_new && replays * RECHECKS_PER_REPLAY < dead.operands.len() as u64 {
+                    return None;
+                }
+            }
+            None if !has_new => return None,
+            None => {}
+        }
+        let uses = self.dead_uses(model, memories, graph);
+        if uses.is_empty() {
+            self.forget(graph.id);
+            return None;
+        }
+        let operands = uses.iter().map(|each| graph.operand_ref(each.index)).collect();
+        self.dead.insert(graph.id, DeadOperands { operands, replays_since: 0 });
+        Some(DeadReplay { graph: graph.id, replay: *replay, uses, replays })
+    }
+
+    pub fn dead_uses(&self, model: &Model, memories: &GraphMemories, graph: &Graph) -> Vec<DeadUse> {
+        let earlier = self.dead.get(&graph.id).into_iter().flat_map(|dead| &dead.operands);
+        let earlier = earlier.filter(|each| each.resolve(model.graphs).is_some()).map(OperandRef::index);
+        let mut indexes: Vec<_> = earlier.chain(graph.changed_ports.iter().copied()).collect();
+        indexes.sort_unstable();
+        indexes.dedup();
+        indexes.into_iter().filter_map(|index| dead_use(model, memories, graph, index)).collect()
+    }
+}
+
+fn dead_use(model: &Model, memories: &GraphMemories, graph: &Graph, index: usize) -> Option<DeadUse> {
     let operand = graph.operands().get(index)?;
     let (buffer, memory) = (&operand.buffer, memories.get(operand.memory())?);
     let dead = |used: &Use, end| DeadUse { index, buffer: buffer.clone(), used: used.clone(), end };

@@ -11,7 +11,8 @@ pub fn infer_first_writes(call: &Call, action: &Action, accesses: &mut Vec<Acces
         scratch.for_each(|access| access.buffer.internal.set(true));
         accesses.retain(|access| access.operand.trusted || !access.buffer.is_internal());
     }
-    for position in 0..accesses.len() {
+    let pointers = if action.invocation().is_some() { accesses.len() } else { 0 };
+    for position in 0..pointers {
         let Access { operand, buffer } = &accesses[position];
         if buffer.contents.used.get() || buffer.is_foreign() || operand.mode == Mode::Read {
             continue;

@@ -2,7 +2,7 @@
 //!
 //! A replay must not cost in proportion to its graph. So each piece of memory lists the graphs that have replayed since
 //! its last eager access. The next such access empties that list and marks those graphs' operands as changed, and a
-//! replay looks only at its changed operands.
+//! replay skips the operands that have not changed.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;

@@ -17,9 +17,8 @@ mod rng_state;
 use std::rc::Rc;
 
 use graphwatch_protos::trace::event::Kind;
-use rustc_hash::FxHashMap;
 
-pub(crate) use ends::{DeadUse, End};
+pub(crate) use ends::{DeadReplay, DeadUse, End};
 pub(crate) use first_write::infer_first_writes;
 pub(crate) use graph_memory::{GraphMemories, GraphMemory};
 pub(crate) use lineage::{Origin, Succession};
@@ -30,6 +29,7 @@ pub(crate) use results::{Reads, ReplayResult};
 
 use crate::knowledge::roles::Roles;
 use crate::model::graphs::{Launched, OperandRef};
+use crate::model::memory::Filler;
 use crate::model::{
     Access, Buffer, Call, Definitions, Effect, Graph, GraphId, Graphs, Line, Memory, MemoryId, Step, StreamId,
     StreamPosition, Streams, Topics, Work,
@@ -48,7 +48,7 @@ pub(crate) struct Model<'a> {
 /// Something that happened to a value. It is a fact or a graded guess, and not yet a verdict.
 pub(crate) enum Flow {
     /// A replay uses memory whose life or contents have ended.
-    Dead { graph: GraphId, replay: Call, uses: Vec<DeadUse> },
+    Dead(DeadReplay),
     /// A read in a private pool finds what another graph has written over the value.
     Overwritten(Box<Overwritten>),
     /// Two accesses, one of them by a replay and one a write, are not ordered.
@@ -68,8 +68,7 @@ pub(crate) enum Flow {
 #[derive(Default)]
 pub struct Dataflow {
     pub(crate) memories: GraphMemories,
-    /// The operands of each graph whose memory had ended at its last replay. Every replay looks at those again.
-    dead: FxHashMap<GraphId, Vec<OperandRef>>,
+    ends: ends::Ends,
     pools: pools::Pools,
     races: races::Races,
     results: results::Results,
@@ -85,6 +84,11 @@ impl Dataflow {
         &self.flows
     }
 
+    /// Whether some replays were too many to be compared with a later one.
+    pub(crate) fn has_skipped_races(&self) -> bool {
+        self.races.has_skipped
+    }
+
     /// The results that are still in their outputs, and have been read.
     pub(crate) fn current_results(&self) -> Vec<&ReplayResult> {
         self.results.current()
@@ -97,12 +101,7 @@ impl Dataflow {
 
     /// The uses of ended memory that a replay of `graph` would make now.
     pub(crate) fn dead_uses(&self, model: &Model, graph: &Graph) -> Vec<DeadUse> {
-        let earlier =
-            self.dead.get(&graph.id).into_iter().flatten().filter(|each| each.resolve(model.graphs).is_some());
-        let mut indexes: Vec<_> = earlier.map(OperandRef::index).chain(graph.changed_ports.iter().copied()).collect();
-        indexes.sort_unstable();
-        indexes.dedup();
-        indexes.into_iter().filter_map(|index| ends::dead_use(model, &self.memories, graph, index)).collect()
+        self.ends.dead_uses(model, &self.memories, graph)
     }
 
     /// Compares an event with the values that it finds, and returns the topics that this gives it.
@@ -169,14 +168,8 @@ impl Dataflow {
     fn follow_replay(&mut self, model: &Model, graph: &Graph, replay: &Call, end: StreamPosition) {
         self.rng_state.claim(replay);
         self.pageable.follow_replay(graph);
-        let uses = self.dead_uses(model, graph);
-        if !uses.is_empty() {
-            self.dead.insert(graph.id, uses.iter().map(|each| graph.operand_ref(each.index)).collect());
-            self.flows.push(Flow::Dead { graph: graph.id, replay: *replay, uses });
-        } else if !self.dead.is_empty() {
-            self.dead.remove(&graph.id);
-        }
         let Self { memories, flows, .. } = self;
+        flows.extend(self.ends.follow_replay(model, memories, graph, replay).map(Flow::Dead));
         flows.extend(self.pools.replay_read(model, memories, graph, replay).map(Flow::Overwritten));
         self.races.of_replay(model, memories, graph, replay, end, |race| flows.push(Flow::Unordered(race)));
     }
@@ -191,8 +184,9 @@ impl Dataflow {
 
     /// `is_staged`: the call is a blocking copy that may still be under way.
     pub(crate) fn commit_work(&mut self, work: &Work, position: &StreamPosition, is_staged: bool, graphs: &mut Graphs) {
+        let filler = Filler { kernel: work.action.kernel(), zeros: work.action.writes_zeros() };
         for access in &work.accesses {
-            access.buffer.contents.note(&access.operand, work, position);
+            access.buffer.contents.note(&access.operand, &work.call, position, filler);
             if let Some(memory) = access.buffer.graph_memory.get() {
                 self.memories.access(memory, &access.operand, work, *position, is_staged, graphs);
             }
@@ -225,7 +219,7 @@ impl Dataflow {
     }
 
     pub(crate) fn forget(&mut self, graph: &Graph) {
-        self.dead.remove(&graph.id);
+        self.ends.forget(graph.id);
         self.pools.forget_graph(graph.id);
         self.races.forget(graph);
         graph.memories().for_each(|(memory, operand)| self.unwatch(memory, operand));

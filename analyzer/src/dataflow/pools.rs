@@ -84,6 +84,10 @@ impl Pools {
     }
 
     pub fn eager_read(&mut self, model: &Model, memories: &GraphMemories, work: &Work) -> Option<Box<Overwritten>> {
+        // A copy of a whole segment saves whatever is there, and means no one value.
+        if work.accesses.iter().any(|access| access.operand.end() > access.buffer.end()) {
+            return None;
+        }
         let reader = Actor { graph: None, call: work.call };
         work.trusted().filter(|access| access.buffer.is_pooled()).find_map(|access| {
             let found = self.find(model, memories, &access.buffer, &access.operand, false, &work.call)?;

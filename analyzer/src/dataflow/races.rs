@@ -12,6 +12,8 @@ use crate::model::{Buffer, Call, Graph, GraphId, StreamId, StreamPosition, Work}
 
 /// Bounds the memory for pairs of graphs that have been compared.
 const MOST_PAIRS: usize = 1 << 18;
+/// A replay is compared with this many of the latest unfinished graphs on each of this many streams.
+const MOST_RUNNING: usize = 64;
 
 #[derive(Clone, Copy)]
 pub struct Side {
@@ -54,6 +56,7 @@ pub struct Races {
     /// Each graph, by the stream and the sequence number of its last replay.
     by_stream: BTreeMap<(StreamId, u64), GraphId>,
     conflicts: FxHashMap<(Version, Version), Vec<Conflict>>,
+    pub has_skipped: bool,
 }
 
 impl Races {
@@ -99,10 +102,16 @@ impl Races {
         mut found: impl FnMut(Box<Race>),
     ) {
         with_eager_work(model, memories, graph, replay, end).into_iter().for_each(&mut found);
-        self.running.retain(|other| other.stream != end.stream && !model.streams.finished(*other));
+        self.forget(graph);
+        let has_graphs = |stream| self.by_stream.range((stream, 0)..=(stream, u64::MAX)).next().is_some();
+        self.running
+            .retain(|other| other.stream != end.stream && !model.streams.finished(*other) && has_graphs(other.stream));
+        if self.running.len() == MOST_RUNNING {
+            self.running.remove(0);
+            self.has_skipped = true;
+        }
         self.with_replays(model, memories, graph, replay, end).into_iter().for_each(found);
         self.running.push(end);
-        self.forget(graph);
         self.by_stream.insert((end.stream, replay.sequence), graph.id);
     }
 
@@ -118,11 +127,15 @@ impl Races {
             self.conflicts.clear();
         }
         for &StreamPosition { stream, .. } in &self.running {
-            for (_, &id) in self.by_stream.range((stream, 0)..=(stream, u64::MAX)).rev() {
+            for (age, (_, &id)) in self.by_stream.range((stream, 0)..=(stream, u64::MAX)).rev().enumerate() {
                 let Some((other, Some(launched))) = model.graphs.get(id).map(|it| (it, it.last_replay)) else {
                     continue;
                 };
                 if graph.waits_for(launched.moment, None, model.streams) {
+                    break;
+                }
+                if age == MOST_RUNNING {
+                    self.has_skipped = true;
                     break;
                 }
                 let pair = ((other.id, other.revision), (graph.id, graph.revision));

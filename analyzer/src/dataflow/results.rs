@@ -133,20 +133,27 @@ impl Results {
             self.mark_differentiated(memory);
         }
         for (position, access) in work.accesses.iter().enumerate() {
-            if let Some(memory) = memories.of(&access.buffer)
-                && work.accesses[..position].iter().all(|earlier| earlier.operand.address != access.operand.address)
-            {
-                self.follow_access(model, memory, work, access, flows);
+            let Some(memory) = memories.of(&access.buffer) else { continue };
+            // A kernel may be given one pointer several times. A copy has one access for each of any number of buffers.
+            let pointers =
+                if work.action.invocation().is_some() { 0..work.accesses.len() } else { position..position + 1 };
+            let is_same = |other: &Access| other.operand.address == access.operand.address;
+            if !work.accesses[pointers.start..position].iter().any(is_same) {
+                let same = work.accesses[pointers].iter().filter(|other| is_same(other));
+                let operands = same.filter(|each| each.operand.trusted && each.operand.mode.may_read()).count();
+                self.follow_access(model, memory, work, access, operands as u64, flows);
             }
         }
     }
 
+    /// `operands` is how many of the work's operands read at this address.
     fn follow_access(
         &mut self,
         model: &Model,
         memory: &GraphMemory,
         work: &Work,
         access: &Access,
+        operands: u64,
         flows: &mut Vec<Flow>,
     ) {
         if let Some(mut result) = latest_result(model, memory, access) {
@@ -163,8 +170,6 @@ impl Results {
             return output.retire(flows);
         }
         let address = access.operand.address;
-        let reads = work.trusted().filter(|each| each.operand.address == address && each.operand.mode.may_read());
-        let operands = reads.count() as u64;
         let pairing = match work.action.invocation() {
             Some(invocation) if operands > 1 => invocation.pairing,
             _ => Pairing::Natural,

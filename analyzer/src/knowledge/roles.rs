@@ -29,7 +29,8 @@ impl Roles {
 
     pub fn of_native_frame(library: &str) -> Self {
         let name = library.rsplit('/').next().unwrap_or(library);
-        let is_xla = ["xla", "libjax_common", "libtensorflow"].iter().any(|part| name.contains(part));
+        let is_xla =
+            ["xla_", "libxla", "_XLAC", "libjax_common", "libtensorflow"].iter().any(|it| name.starts_with(it));
         if is_xla { Self::CHECKS_ADDRESSES } else { Self::empty() }
     }
 }

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 /// With this many lanes in use, those of idle streams are reclaimed. The limit doubles while few are idle.
 const FEWEST_LANES_TO_RECLAIM: usize = 64;
-/// Every clock has a word for each lane. Past this, the oldest streams count as finished.
+/// Every clock has a word for each lane. Past this, the older half of the streams count as finished.
 const MOST_LANES: usize = 512;
 
 /// One life of a stream.
@@ -16,7 +16,7 @@ const MOST_LANES: usize = 512;
 pub struct StreamId {
     /// Counts from 1 in order of first use; 0 is no stream.
     pub number: u32,
-    /// Its position in a clock. A destroyed stream's lane is reused, which can only add order.
+    /// Its position in a clock. A destroyed stream's lane is reused within its context, which can only add order.
     lane: u32,
     pub kind: StreamKind,
 }
@@ -139,9 +139,15 @@ impl Streams {
         }
     }
 
-    /// An open capture knows its streams by their lanes, so none is reclaimed while `is_capturing`.
+    /// An open capture knows its streams by their lanes, so those that `is_captured` accepts are not reclaimed.
     #[inline]
-    pub(crate) fn resolve(&mut self, handle: u64, context: u32, thread: u32, is_capturing: bool) -> StreamId {
+    pub(crate) fn resolve(
+        &mut self,
+        handle: u64,
+        context: u32,
+        thread: u32,
+        is_captured: impl Fn(StreamId) -> bool,
+    ) -> StreamId {
         let key = match handle {
             0 => return StreamId::default(),
             LEGACY_STREAM => (handle, context, 0),
@@ -150,15 +156,15 @@ impl Streams {
         };
         match self.latest {
             Some((latest, stream)) if latest == key => stream,
-            _ => self.switch_to(key, context, is_capturing),
+            _ => self.switch_to(key, context, &is_captured),
         }
     }
 
     #[inline(never)]
-    fn switch_to(&mut self, key: Key, context: u32, is_capturing: bool) -> StreamId {
+    fn switch_to(&mut self, key: Key, context: u32, is_captured: &dyn Fn(StreamId) -> bool) -> StreamId {
         let stream = self.live.get(&key).copied().unwrap_or_else(|| {
-            if !is_capturing && self.live.len() >= (2 * self.busy_lanes).clamp(FEWEST_LANES_TO_RECLAIM, MOST_LANES) {
-                self.reclaim_lanes();
+            if self.live.len() >= (2 * self.busy_lanes).max(FEWEST_LANES_TO_RECLAIM) {
+                self.reclaim_lanes(is_captured);
             }
             self.open(key, context)
         });
@@ -169,9 +175,9 @@ impl Streams {
     /// Frees the lanes of streams whose work has all finished. A thread's default stream is never destroyed, so a
     /// thread for each request would otherwise make every clock as long as the number of requests.
     #[cold]
-    fn reclaim_lanes(&mut self) {
+    fn reclaim_lanes(&mut self, is_captured: &dyn Fn(StreamId) -> bool) {
         let mut streams: Vec<_> = self.live.iter().map(|(&key, &stream)| (stream, key)).collect();
-        streams.retain(|(stream, _)| stream.kind != StreamKind::Legacy);
+        streams.retain(|(stream, _)| stream.kind != StreamKind::Legacy && !is_captured(*stream));
         streams.sort_unstable();
         let excess = if self.live.len() >= MOST_LANES { streams.len() / 2 } else { 0 };
         for (age, (stream, key)) in streams.into_iter().enumerate() {
@@ -200,7 +206,13 @@ impl Streams {
             // Where the creation was not seen, assume the kind with more order.
             handle => self.idle.remove(&handle).unwrap_or(unseen(StreamKind::Blocking)),
         };
-        let lane = self.spare_lanes.pop().unwrap_or_else(|| {
+        // A sync of its old context must still cover whatever is running on a lane.
+        let is_free = |&lane: &u32| {
+            let Lane { clock, context: old, .. } = &self.lanes[lane as usize];
+            *old == context || clock.0.get(lane as usize) <= self.host.0.get(lane as usize)
+        };
+        let spare = self.spare_lanes.iter().rposition(is_free).map(|position| self.spare_lanes.remove(position));
+        let lane = spare.unwrap_or_else(|| {
             self.lanes.push(Lane::default());
             self.lanes.len() as u32 - 1
         });

@@ -8,6 +8,7 @@ use super::Process;
 use crate::knowledge::allocators;
 use crate::knowledge::roles::Roles;
 use crate::model::graphs::{Content, Launched};
+use crate::model::memory::Pool;
 use crate::model::{Action, Buffer, Call, Effect, Source, Step, StreamId, Work};
 
 impl Process {
@@ -58,7 +59,7 @@ impl Process {
                     template.allocations.push(buffer.clone());
                 }
                 if placed.is_some() {
-                    return Effect::Allocated(self.memory.allocate(buffer, true));
+                    return Effect::Allocated(self.memory.allocate(buffer, Pool::ForGraphs));
                 }
                 return Effect::Allocated(self.allocate(buffer));
             }
@@ -175,34 +176,34 @@ impl Process {
     }
 
     fn allocate(&mut self, buffer: Rc<Buffer>) -> Rc<Buffer> {
-        let for_graphs = self.is_for_graphs(&buffer);
-        let buffer = self.memory.allocate(buffer, for_graphs);
+        let pool = self.pool_of(&buffer);
+        let buffer = self.memory.allocate(buffer, pool);
         if buffer.is_pooled() {
             self.memories().adopt(&buffer);
         }
         buffer
     }
 
-    /// Whether the new buffer is known to come from memory that is set aside for graphs.
     #[inline]
-    fn is_for_graphs(&self, buffer: &Buffer) -> bool {
-        match (buffer.source, buffer.capture) {
+    fn pool_of(&self, buffer: &Buffer) -> Pool {
+        let is_managed = || self.definitions.has_role(&buffer.allocated, Roles::MANAGES_POOL);
+        let is_for_graphs = match (buffer.source, buffer.capture) {
             (Source::Driver(kind), capture) => kind == MemoryKind::StreamOrdered && capture.is_some(),
-            (Source::Block(allocator), None) => {
-                allocators::has_private_pools(allocator)
-                    && self.definitions.has_role(&buffer.allocated, Roles::MANAGES_POOL)
-            }
+            (Source::Block(allocator), None) => allocators::has_private_pools(allocator) && is_managed(),
             (Source::Block(allocator), Some(_)) if allocators::has_private_pools(allocator) => {
                 let is_relaxed = self.captures.thread_mode(buffer.allocated.thread) == CaptureMode::Relaxed;
                 // A runtime that manages its pool warms up in it, which makes its arenas look ordinary.
-                let looks_ordinary = self.memory.is_in_ordinary_arena(buffer.address)
-                    && !self.definitions.has_role(&buffer.allocated, Roles::MANAGES_POOL);
-                !(allocators::may_bypass_private_pool(buffer.bytes) && (is_relaxed || looks_ordinary))
+                let looks_ordinary = self.memory.is_in_ordinary_arena(buffer.address) && !is_managed();
+                if !(allocators::may_bypass_private_pool(buffer.bytes) && (is_relaxed || looks_ordinary)) {
+                    return Pool::Private;
+                }
+                true
             }
             (Source::Block(allocator), Some(_)) => {
                 allocators::retires_captured_blocks(allocator, &self.tally.capabilities)
             }
-        }
+        };
+        if is_for_graphs { Pool::ForGraphs } else { Pool::Unknown }
     }
 
     fn free(&mut self, address: u64, call: &Call, in_graph: bool) -> Effect {

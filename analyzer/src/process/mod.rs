@@ -137,7 +137,9 @@ impl Process {
                 self.streams.create(event.stream, new.non_blocking, event.context);
                 StreamId::default()
             }
-            _ => self.streams.resolve(event.stream, event.context, event.thread, !self.captures.open().is_empty()),
+            _ => self
+                .streams
+                .resolve(event.stream, event.context, event.thread, |stream| self.captures.of_stream(stream).is_some()),
         }
     }
 
@@ -204,6 +206,9 @@ impl Process {
     pub(crate) fn caps(&self) -> BTreeSet<String> {
         if self.streams.overflowed {
             self.note_cap("hundreds of streams had unfinished work at once, so the oldest were taken to have finished");
+        }
+        if self.places.has_skipped_races() {
+            self.note_cap("many replays were unfinished at once, so only the latest were compared for races");
         }
         self.caps.borrow().clone()
     }

@@ -19,7 +19,10 @@ impl Process {
                 let bytes_at = |address| self.buffer_at(address).map(|buffer| buffer.bytes);
                 if let Some(invocation) = invocation {
                     for operand in invocation.operands(bytes_at) {
-                        if self.add_access(operand, accesses).is_none() && operand.trusted {
+                        if self.add_access(operand, accesses).is_none()
+                            && operand.trusted
+                            && self.memory.may_have_allocated(operand.address)
+                        {
                             self.last_unowned_pointer.set(Some(*call));
                         }
                     }

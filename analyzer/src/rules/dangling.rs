@@ -3,13 +3,16 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use crate::dataflow::{DeadUse, End};
+use crate::dataflow::{DeadReplay, DeadUse, End};
 use crate::finding::{Finding, Severity};
 use crate::findings::{Claim, Sink};
 use crate::knowledge::roles::Roles;
 use crate::model::{Buffer, Call, Graph, Line, StackId};
 use crate::process::Process;
 use crate::words;
+
+/// How many freeing stacks are tried as the caller of another.
+const MOST_CALLERS: usize = 16;
 
 struct Dangling<'a> {
     dead: &'a DeadUse,
@@ -18,14 +21,11 @@ struct Dangling<'a> {
     severity: Severity,
 }
 
-/// Reports one finding for each line that freed some: one reload frees many weights under many graphs.
-pub fn report<'a>(
-    process: &Process,
-    graph: &Graph,
-    replay: &Call,
-    uses: impl Iterator<Item = &'a DeadUse>,
-    out: &mut Sink,
-) {
+/// Reports the uses of host or of device memory, with one finding for each line that freed some: one reload frees many
+/// weights under many graphs.
+pub fn report<'a>(process: &Process, dead: &'a DeadReplay, is_host: bool, out: &mut Sink) {
+    let DeadReplay { graph, replay, uses, replays } = dead;
+    let Some(graph) = process.graphs.get(*graph) else { return };
     let judge = |dead: &'a DeadUse| match &dead.end {
         End::Freed { free, owner } => {
             let owner = owner.as_deref();
@@ -33,7 +33,7 @@ pub fn report<'a>(
         }
         _ => None,
     };
-    let mut all: Vec<_> = uses.filter_map(judge).collect();
+    let mut all: Vec<_> = uses.iter().filter(|each| each.buffer.is_host() == is_host).filter_map(judge).collect();
     let causes = causes(process, &all);
     // A capture's temporaries have one cause, whichever lines free them.
     let cause = |each: &Dangling| match each.dead.buffer.is_temporary() {
@@ -43,7 +43,7 @@ pub fn report<'a>(
     all.sort_by_key(|each| (cause(each), Reverse(each.severity), each.owner.is_none(), each.free.sequence));
     for group in all.chunk_by(|one, other| cause(one) == cause(other)) {
         // A lost event could have pointed the graph elsewhere.
-        let claim = Claim::new(group[0].severity, cause(&group[0])).since(&graph.created);
+        let claim = Claim::new(group[0].severity, cause(&group[0])).since(&graph.created).counting(*replays);
         out.report(process, claim, |_| match (describe(process, graph, replay, &group[0]), group.len() as u64 - 1) {
             (finding, 0) => finding,
             (finding, more) => {
@@ -58,7 +58,7 @@ fn causes(process: &Process, all: &[Dangling]) -> BTreeMap<StackId, Option<Line>
     let line = |call: &Call| process.definitions.user_line(call.stack);
     let frees: BTreeMap<_, _> = all.iter().map(|each| (each.free.stack, each.free)).collect();
     let blame = |free: &Call| {
-        let mut others = frees.values().copied().filter(|other| line(other) != line(free));
+        let mut others = frees.values().copied().take(MOST_CALLERS).filter(|other| line(other) != line(free));
         line(others.find(|outer| process.definitions.is_within_line(free, outer)).unwrap_or(free))
     };
     frees.iter().map(|(&stack, free)| (stack, blame(free))).collect()
@@ -68,8 +68,9 @@ fn severity(process: &Process, graph: &Graph, buffer: &Buffer, owner: Option<&Bu
     let is_checked = process.definitions.has_role(&graph.created, Roles::CHECKS_ADDRESSES);
     let is_scratch = buffer.is_temporary() || buffer.is_internal();
     let Some(owner) = owner else {
-        // Scratch memory holds nothing to lose, and a runtime that checks its inputs may free them as it launches.
-        return (!is_scratch && !is_checked).then_some(Severity::Error);
+        // While its allocator holds it, scratch memory has nothing to lose, and a runtime may free inputs as it launches.
+        let is_released = process.memory.driver_allocation(buffer.address).is_none();
+        return (is_released || !(is_scratch || is_checked)).then_some(Severity::Error);
     };
     let is_in_its_place = owner.address == buffer.address;
     if (is_scratch && (owner.capture.is_some() || owner.is_internal())) || (is_checked && is_in_its_place) {

@@ -1,7 +1,7 @@
 use graphwatch_protos::trace::{HOST_MEMORY, host_memory_change::Change, process_end::Cause};
 
 use super::{Check, RuleInfo, dangling, rule};
-use crate::dataflow::Flow;
+use crate::dataflow::{DeadReplay, Flow};
 use crate::finding::{Finding, Severity};
 use crate::findings::{Claim, Sink};
 use crate::knowledge::Mode;
@@ -33,12 +33,13 @@ Good:
 
     self.staging = staging                     # pinned, and kept for as long as the graph is
 
-Pageable memory is reported when its stack frame has returned or its pages are unmapped; when it is rewritten during the
-capture; or when it changes after the function that captured it has returned, and is never refilled between replays.
+Pageable memory is reported when its stack frame has returned or its pages are unmapped; when it is rewritten for a
+later copy in the same graph; or when it changes after the function that captured it has returned, and is never refilled between replays.
 
 Limits:
 
 - `free` is not recorded, so a freed pageable block is missed until its contents change, and a destination is missed.
+- A pageable source that lives on unchanged is taken to be meant, even if the program writes to a pinned twin.
 - A pageable source that held other data at capture, and is then filled just once, looks like one that was reused.
 - A trace with no `host-memory` in `coverage` shows no changes. There, any source whose function has returned is reported.
 - Refilling a pinned buffer while a replay reads it is missed.
@@ -49,10 +50,8 @@ struct GraphHostMemory;
 
 impl Check for GraphHostMemory {
     fn on_flow(&mut self, process: &Process, flow: &Flow, out: &mut Sink) {
-        if let Flow::Dead { graph, replay, uses } = flow
-            && let Some(graph) = process.graphs.get(*graph)
-        {
-            dangling::report(process, graph, replay, uses.iter().filter(|each| each.buffer.is_host()), out);
+        if let Flow::Dead(dead) = flow {
+            dangling::report(process, dead, true, out);
         }
     }
 
@@ -69,8 +68,8 @@ impl Check for GraphHostMemory {
             && let Some(launch) = stuck.find(|call| process.definitions.api(call) == "cuGraphLaunch")
         {
             for graph in process.graphs.in_order() {
-                let uses = process.dead_uses(graph);
-                dangling::report(process, graph, &launch, uses.iter().filter(|each| each.buffer.is_host()), out);
+                let dead = DeadReplay { graph: graph.id, replay: launch, uses: process.dead_uses(graph), replays: 1 };
+                dangling::report(process, &dead, true, out);
             }
         }
     }
@@ -79,6 +78,10 @@ impl Check for GraphHostMemory {
 fn check_pageable(process: &Process, graph: &Graph, replay: &Call, copy: &Use, out: &mut Sink) {
     let changes = || process.dataflow().host_changes(copy.operand.address, &copy.work.call);
     let has = |change| changes().any(|each| each.change == change);
+    let is_copied_again = |after: &Call| {
+        let mut same = graph.footprint.pageable.iter().filter(|other| other.operand.address == copy.operand.address);
+        same.any(|other| other.work.call.sequence > after.sequence)
+    };
     let has_returned = || process.definitions.has_returned(&copy.work.call, replay);
     let is_watched = process.tally.capabilities.get(HOST_MEMORY).is_some_and(|capability| capability.active);
     let line = process.definitions.user_line(copy.work.call.stack);
@@ -86,8 +89,8 @@ fn check_pageable(process: &Process, graph: &Graph, replay: &Call, copy: &Use, o
         (true, "it was on the stack of a function that has returned")
     } else if has(Change::Freed) {
         (true, "it has been freed")
-    } else if changes().any(|each| graph.capture_ended.is_some_and(|end| each.seen.sequence < end.sequence)) {
-        (true, "it was rewritten during the capture, and replays see only the last contents")
+    } else if changes().any(|each| is_copied_again(&each.seen)) {
+        (true, "it was rewritten for a later copy, and replays see only the last contents")
     } else if changes().any(|each| each.is_between_replays) {
         return out.excuse((line, false));
     } else if changes().any(|each| !each.was_zero) && has_returned() {

@@ -1,7 +1,7 @@
 use std::cmp::Reverse;
 
 use super::{Check, RuleInfo, dangling, rule};
-use crate::dataflow::{DeadUse, End, Flow};
+use crate::dataflow::{DeadReplay, DeadUse, End, Flow};
 use crate::finding::{Finding, Severity};
 use crate::findings::{Claim, Sink};
 use crate::knowledge::{Basis, Mode};
@@ -37,9 +37,10 @@ Limits:
 - Only trusted pointers count. One that a kernel finds in device memory, or in a struct that graphwatch does not know, is missed.
 - A free inside an allocator that has no adapter, such as XLA's, is not seen.
 - A block freed inside a graph's private pool is still the graph's; see `pool-conflict`.
-- A freed temporary or library workspace is reported once something else owns its memory.
+- A freed temporary or library workspace is reported once something else owns its memory, or the driver has it back.
 - Memory that the same call allocates again at the same address gets a note, until another takes it.
-- torch.compile and XLA check their graphs' addresses, so under them only a buffer that lies across the address counts.
+- torch.compile and XLA check their graphs' addresses, so under them a free counts only if the memory has gone back to the
+  driver, or another buffer lies across the address.
 - Remapped memory counts as refilled once any part of the buffer is written.
 ";
 
@@ -47,9 +48,8 @@ struct GraphUseAfterFree;
 
 impl Check for GraphUseAfterFree {
     fn on_flow(&mut self, process: &Process, flow: &Flow, out: &mut Sink) {
-        let Flow::Dead { graph, replay, uses } = flow else { return };
-        let Some(graph) = process.graphs.get(*graph) else { return };
-        dangling::report(process, graph, replay, uses.iter().filter(|each| !each.buffer.is_host()), out);
+        let Flow::Dead(dead @ DeadReplay { graph, replay, uses, replays }) = flow else { return };
+        dangling::report(process, dead, false, out);
 
         // What one unmap took, and one replay misses, is one cause. It is known by the largest buffer's allocation.
         let line = |call: &Call| process.definitions.user_line(call.stack);
@@ -58,8 +58,8 @@ impl Check for GraphUseAfterFree {
         for group in lost.chunk_by(|(_, one), (_, other)| line(one) == line(other)) {
             let (largest, unmap) = group[0];
             let claim = Claim::new(Severity::Error, (line(unmap), line(&largest.buffer.allocated)));
-            let claim = claim.resting_on(basis(largest)).since(unmap);
-            out.report(process, claim, |severity| describe(process, graph.id, replay, group, severity));
+            let claim = claim.resting_on(basis(largest)).since(unmap).counting(*replays);
+            out.report(process, claim, |severity| describe(process, *graph, replay, group, severity));
         }
     }
 }

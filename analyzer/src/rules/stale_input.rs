@@ -108,6 +108,7 @@ impl StaleInput {
             && let Some(input) = waiting_input(process, graph, buffer, origin, &unread.first)
         {
             let claim = Claim::new(Severity::Warning, process.definitions.user_line(write.stack)).since(&unread.first);
+            let claim = claim.counting(if unread.count == LEAST_VALUES { LEAST_VALUES } else { 1 });
             let label = "a tensor of its size is made here between replays, and nothing ever reads it";
             out.report(process, claim, |severity| describe(process, graph, input, severity, write, label));
         }

@@ -17,7 +17,8 @@ pub const INFO: RuleInfo = RuleInfo {
 
 const PAGE: &str = r"A replay runs on the stream that is current when it is launched, not on the one that captured it, and returns at once.
 Work on another stream that fills its inputs, or reads its outputs, races with it unless an event or a sync orders the two.
-Such a program often works until the GPU is busy. All the races of one replaying line with one other stream are one finding.
+Such a program often works until the GPU is busy. All the races that one missing wait leaves around one replaying line are
+one finding.
 
 Bad:
 
@@ -51,10 +52,9 @@ impl Check for UnsynchronizedReplay {
         let sides = [&race.earlier, &race.later];
         let line = |side: &Side| process.definitions.user_line(side.call.stack);
         let replay_line = sides.iter().filter(|side| side.graph.is_some()).map(|side| line(side)).min();
-        let (mut lines, mut streams) = (sides.map(line), sides.map(|side| side.stream.number));
+        let (mut lines, streams) = (sides.map(line), sides.map(|side| side.stream.number));
         lines.sort();
-        streams.sort_unstable();
-        // The cause is one missing wait between two streams, or the same two lines on any streams.
+        // The cause is one stream's missing wait for another, or the same two lines on any streams.
         let severity = if race.is_staged { Severity::Warning } else { Severity::Error };
         let claim = Claim::new(severity, (replay_line, streams)).or(lines).resting_on(race.basis);
         out.report(process, claim.since(&race.earlier.call), |severity| describe(process, race, severity));

@@ -48,7 +48,7 @@ Limits:
 
 - One read of one stale alias looks exactly like a read of the latest result, and is missed.
 - Kept results are seen only with `adapter:torch-holders`; `coverage` lists it. It does not count references to a
-  container around the output, nor those from CuPy or DLPack.
+  container around the output, nor those from CuPy or DLPack. Without it, reads once for each result must be copies or a join.
 - `out - out` is taken for `x - x.detach()` when `backward()` follows or it goes into `exp`, and no replay went unread.
   Otherwise `x - x.detach()` gets a warning, since the two make the same calls.
 ";
@@ -116,7 +116,7 @@ fn by_one_operation(result: &ReplayResult, reads: &Reads) -> Option<Evidence> {
     // A variable that names the latest result, or still names one from the warm-up, is one more holder.
     let matches_the_held = held >= 2 && times.abs_diff(held) <= 1;
     // A benchmark may run any kernel as often as it replayed, so without holders that takes a copy or a join.
-    let may_be_kept = result.held.is_none() || held >= 2 || is_join || reads.reader.kernel.is_none();
+    let may_be_kept = held >= 2 || is_join || reads.reader.kernel.is_none();
     let matches_the_lost = may_be_kept && [result.lost, result.lost_at_same_site].contains(&(times - 1));
     let takes_two = reads.most_operands == 2 && result.lost > 0 && reads.pairing != Pairing::Tests;
     if reads.pairing == Pairing::Cancels && (result.lost > 0 || !result.differentiated) {

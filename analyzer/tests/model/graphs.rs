@@ -1,6 +1,7 @@
 //! Graphs however they are made. In each test a node points to `OLD`, which is freed before the replay.
 
 use graphwatch_protos::trace::{self, MemoryKind, event::Kind, node::Placement};
+use proptest::prelude::*;
 
 use crate::script::{BASE, OTHER_STREAM, STREAM, Script, copy, fill};
 
@@ -192,4 +193,45 @@ fn another_graph_may_read_a_memory_node_only_between_its_replay_and_its_free() {
         };
         assert_eq!(dangles(make), !is_replayed_again);
     }
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+
+    /// Three nodes write slots of two arenas. A read of one slot on another stream races only with a node that is there.
+    #[test]
+    fn updates_move_exactly_the_nodes_that_they_name(
+        updates in prop::collection::vec((0..3usize, 0..6u64, any::<bool>()), 0..16),
+        read in 0..6u64,
+    ) {
+        let address = |slot: u64| [OLD, NEW][slot as usize % 2] + 64 * (slot / 2);
+        let (mut script, mut slots) = (Script::new(), [0, 0, 2]);
+        [OLD, NEW].into_iter().for_each(|arena| script.allocate(arena, 256));
+        script.build(10, slots.map(|slot| fill(address(slot), 64)));
+        script.instantiate(10);
+        for (node, slot, is_replayed) in updates {
+            slots[node] = slot;
+            script.node(Placement::ChangedInExec, 10, 11 + node as u64, fill(address(slot), 64));
+            if is_replayed {
+                script.replay(STREAM, 10);
+            }
+        }
+        script.replay(STREAM, 10);
+        script.on(OTHER_STREAM, fill(address(read), 64));
+        prop_assert_eq!(script.fires("unsynchronized-replay"), slots.contains(&read));
+    }
+}
+
+#[test]
+fn a_moved_childs_memory_node_allocates_again_too() {
+    const OWN: u64 = BASE + 8192;
+    assert!(!dangles(|script| {
+        let allocation = trace::Alloc { kind: MemoryKind::StreamOrdered.into(), address: OWN, bytes: 256 };
+        script.build(20, [Kind::Alloc(allocation), fill(OWN, 64)]);
+        script.build(30, [Kind::ChildGraph(trace::ChildGraph { graph: 20 })]);
+        script.instantiate(30);
+        script.replay(STREAM, 30);
+        script.free(OWN);
+        30
+    }));
 }

@@ -18,13 +18,13 @@ fn change(change: Change, was_zero: bool) -> Kind {
 }
 
 /// A graph uploads from `HOST`. `during` ends its capture, and each of `before_replays` precedes a replay.
-fn fires(frames: &[(&str, &str, u32)], during: Option<Kind>, before_replays: &[Option<Kind>]) -> bool {
+fn fires(frames: &[(&str, &str, u32)], during: &[Kind], before_replays: &[Option<Kind>]) -> bool {
     let mut script = Script::new();
     script.call(capability(HOST_MEMORY, ""));
     script.allocate(BASE, 4096);
     script.within(frames).capture(10, |script| {
         script.on(STREAM, copy(HOST, BASE, 64));
-        during.into_iter().for_each(|kind| script.call(kind));
+        during.iter().for_each(|kind| _ = script.on(STREAM, kind.clone()));
     });
     for before in before_replays {
         before.iter().for_each(|kind| script.call(kind.clone()));
@@ -35,28 +35,30 @@ fn fires(frames: &[(&str, &str, u32)], during: Option<Kind>, before_replays: &[O
 
 #[test]
 fn memory_that_outlives_its_graph_is_fine() {
-    assert!(!fires(&IN_A_HELPER, None, &[None, None]));
+    assert!(!fires(&IN_A_HELPER, &[], &[None, None]));
 }
 
 #[test]
 fn memory_that_is_gone_is_reported() {
     for gone in [Change::FrameReturned, Change::Freed] {
-        assert!(fires(&IN_A_HELPER[1..], None, &[None, Some(change(gone, false))]), "{gone:?}");
+        assert!(fires(&IN_A_HELPER[1..], &[], &[None, Some(change(gone, false))]), "{gone:?}");
     }
 }
 
 #[test]
-fn a_source_that_is_rewritten_during_the_capture_is_reported() {
-    assert!(fires(&IN_A_HELPER[1..], Some(change(Change::Rewritten, true)), &[None]));
+fn a_source_that_is_rewritten_for_a_later_copy_is_reported() {
+    let during = [change(Change::Rewritten, true), copy(HOST, BASE + 64, 64)];
+    assert!(fires(&IN_A_HELPER[1..], &during, &[None]));
+    assert!(!fires(&IN_A_HELPER[1..], &during[..1], &[None]), "it is only filled before the capture ends");
 }
 
 #[test]
 fn a_source_that_changes_once_after_its_function_has_returned_is_reported() {
     let [filled, rewritten] = [true, false].map(|was_zero| Some(change(Change::Rewritten, was_zero)));
-    assert!(fires(&IN_A_HELPER, None, &[rewritten.clone(), None]));
-    assert!(!fires(&IN_A_HELPER[1..], None, &[rewritten.clone(), None]), "its function is still running");
-    assert!(!fires(&IN_A_HELPER, None, &[filled, None]), "it held only zeros");
-    assert!(!fires(&IN_A_HELPER, None, &[rewritten.clone(), rewritten]), "it is refilled between replays");
+    assert!(fires(&IN_A_HELPER, &[], &[rewritten.clone(), None]));
+    assert!(!fires(&IN_A_HELPER[1..], &[], &[rewritten.clone(), None]), "its function is still running");
+    assert!(!fires(&IN_A_HELPER, &[], &[filled, None]), "it held only zeros");
+    assert!(!fires(&IN_A_HELPER, &[], &[rewritten.clone(), rewritten]), "it is refilled between replays");
 }
 
 #[test]

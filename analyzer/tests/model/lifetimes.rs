@@ -246,3 +246,11 @@ fn the_help_fits_the_framework_and_the_cause() {
     assert!(help(Allocator::Torch, false, 1).starts_with("the line that made it also drops it"));
     assert!(help(Allocator::Cupy, true, 3).contains("using_allocator"));
 }
+
+#[test]
+fn no_runtime_is_excused_once_the_driver_has_the_memory_back() {
+    let mut script = with_a_freed_tensor(&[("/site-packages/torch/_inductor/cudagraph_trees.py", "run", 2)]);
+    script.free(BASE);
+    script.replay(STREAM, 10);
+    assert_eq!(script.severities(RULE), [Severity::Error]);
+}

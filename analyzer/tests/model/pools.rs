@@ -122,3 +122,38 @@ proptest! {
         prop_assert_eq!(script.fires("pool-conflict"), misread);
     }
 }
+
+#[test]
+fn saving_a_whole_segment_reads_no_one_value() {
+    let mut script = Script::new();
+    [BASE, POOL].into_iter().for_each(|segment| script.allocate(segment, 1 << 20));
+    for graph in [10, 20] {
+        script.capture(graph, |script| {
+            script.allocate_tensor(POOL, BLOCK);
+            script.on(STREAM, fill(POOL, BLOCK));
+            if graph == 10 {
+                script.free_tensor(POOL);
+            }
+        });
+    }
+    [20, 10].into_iter().for_each(|graph| script.replay(STREAM, graph));
+    for (bytes, fires) in [(1 << 20, false), (BLOCK, true)] {
+        script.on(STREAM, copy(POOL, BASE, bytes));
+        assert_eq!(script.fires("pool-conflict"), fires, "{bytes} bytes");
+    }
+}
+
+#[test]
+fn a_small_output_may_be_dropped_in_a_pool_that_was_first_used_eagerly() {
+    let mut script = Script::new();
+    script.allocate(POOL, 1 << 20);
+    script.allocate_tensor(POOL, BLOCK);
+    script.free_tensor(POOL);
+    script.capture(10, |script| {
+        script.allocate_tensor(POOL, BLOCK);
+        script.on(STREAM, fill(POOL, BLOCK));
+    });
+    script.free_tensor(POOL);
+    script.replay(STREAM, 10);
+    assert!(!script.fires("graph-use-after-free"));
+}

@@ -92,10 +92,12 @@ fn one_read_for_each_kept_or_lost_result() {
 
 #[test]
 fn a_benchmark_may_run_a_kernel_as_often_as_it_replayed() {
-    let mut program = Program::new();
-    (0..6).for_each(|_| program.call(1, Some(1)));
-    (0..6).for_each(|_| program.read(2, "tanh", 1));
-    assert_eq!(program.verdict(), []);
+    for references in [None, Some(1)] {
+        let mut program = Program::new();
+        (0..6).for_each(|_| program.call(1, references));
+        (0..6).for_each(|_| program.read(2, "tanh", 1));
+        assert_eq!(program.verdict(), []);
+    }
 }
 
 #[test]

@@ -187,3 +187,21 @@ fn too_many_busy_streams_lose_precision_and_coverage_says_so() {
     assert!(!script.fires(RULE));
     assert!(script.json()["coverage"]["limits"].to_string().contains("taken to have finished"));
 }
+
+#[test]
+fn a_missing_wait_on_each_side_of_a_replay_is_two_findings() {
+    let mut script = with_graph([work()]);
+    script.at(1).on(OTHER_STREAM, fill(INPUT, 64));
+    script.at(2).replay(STREAM, 10);
+    script.at(3).on(OTHER_STREAM, copy(OUTPUT, ELSEWHERE, 64));
+    assert_eq!(script.severities(RULE), [Error, Error]);
+}
+
+#[test]
+fn a_destroyed_streams_work_stays_in_its_context() {
+    assert!(!races([work()], |script| {
+        script.on(STREAM, Kind::StreamDestroy(trace::StreamDestroy {}));
+        script.on(0x300, fill(ELSEWHERE, 64)).context = 2;
+        script.call(sync(Scope::Context));
+    }));
+}

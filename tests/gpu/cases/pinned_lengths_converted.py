@@ -1,5 +1,5 @@
 """A pinned array is converted to the kernel's type on its way up, so the graph uploads from that pageable copy.
-
+limit: a pageable source that lives on unchanged
 expect: graph-host-memory
 result: wrong
 """

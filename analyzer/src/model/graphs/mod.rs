@@ -206,9 +206,9 @@ impl Graphs {
 
     fn contents_of(&self, graph: u64) -> (Vec<Node>, Vec<Rc<Buffer>>) {
         let Some(source) = self.templates.find(graph) else { return Default::default() };
-        let allocations = self.templates.get(source).into_iter().flat_map(|template| &template.allocations);
-        let outlives_a_replay = |buffer: &&Rc<Buffer>| buffer.freed().is_none() || buffer.awaits_replay.get();
-        (self.templates.flatten(source), allocations.filter(outlives_a_replay).cloned().collect())
+        let mut allocations = self.templates.allocations(source);
+        allocations.retain(|buffer| buffer.freed().is_none() || buffer.awaits_replay.get());
+        (self.templates.flatten(source), allocations)
     }
 
     pub(crate) fn destroy(&mut self, exec: u64) -> Option<Graph> {

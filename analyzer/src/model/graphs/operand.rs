@@ -25,7 +25,7 @@ impl Use {
 pub struct GraphOperand {
     pub buffer: Rc<Buffer>,
     pub place: MemoryId,
-    /// In the order of the nodes, without repeats. Empty once an update has pointed the nodes elsewhere.
+    /// Without repeats, and at first in the order of the nodes. Empty once an update has pointed the nodes elsewhere.
     pub uses: Vec<Use>,
     /// The graph may depend on what the buffer held before the replay.
     pub reads: bool,

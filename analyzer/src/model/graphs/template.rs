@@ -288,6 +288,21 @@ impl Templates {
         }
     }
 
+    /// The buffers of the graph's memory nodes, and of those in its children.
+    pub fn allocations(&self, id: TemplateId) -> Vec<Rc<Buffer>> {
+        let (mut found, mut seen, mut pending) = (Vec::new(), FxHashSet::default(), vec![id]);
+        while let Some(id) = pending.pop() {
+            let (Some(template), true) = (self.get(id), seen.insert(id)) else { continue };
+            found.extend(template.allocations.iter().cloned());
+            for entry in &template.entries {
+                if let Content::Nested { bodies, .. } = &entry.content {
+                    pending.extend(bodies);
+                }
+            }
+        }
+        found
+    }
+
     /// The graph's nodes in an order in which they could run.
     pub fn flatten(&self, id: TemplateId) -> Vec<Node> {
         let mut nodes = Vec::new();

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use crate::knowledge::Operand;
-use crate::model::{Call, EagerAccess, KernelId, StreamPosition, Work};
+use crate::model::{Call, EagerAccess, KernelId, StreamPosition};
 
 /// The last write that is certain.
 #[derive(Clone, Copy, Debug)]
@@ -30,13 +30,13 @@ pub struct Contents {
 
 impl Contents {
     #[inline]
-    pub fn note(&self, operand: &Operand, work: &Work, position: &StreamPosition) {
+    pub fn note(&self, operand: &Operand, call: &Call, position: &StreamPosition, filler: Filler) {
         if operand.mode.may_write() {
             self.written.set(Some(*operand));
-            self.writer.set(work.call);
+            self.writer.set(*call);
             self.written_at.set(*position);
             if operand.trusted && operand.mode.writes() {
-                self.filler.set(Some(Filler { kernel: work.action.kernel(), zeros: work.action.writes_zeros() }));
+                self.filler.set(Some(filler));
             }
         }
         self.read.update(|read| read | operand.mode.may_read());

@@ -13,6 +13,7 @@ use graphwatch_protos::trace::Allocator;
 
 pub(crate) use address_map::AddressMap;
 pub use buffer::{Buffer, MemoryId, Source};
+pub(crate) use contents::Filler;
 use layer::Layer;
 pub use mappings::{Mapping, Mappings};
 
@@ -25,6 +26,17 @@ struct Arena {
     end: u64,
     /// It belongs to a graph's private pool. The feed names no pool; a capture's allocations give it away.
     private: bool,
+}
+
+/// What is known of the pool that a new buffer comes from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Pool {
+    /// Its arena decides.
+    Unknown,
+    /// The buffer is for graphs, but that says nothing of the rest of its arena.
+    ForGraphs,
+    /// Its whole arena is a private pool's.
+    Private,
 }
 
 #[derive(Default)]
@@ -115,12 +127,12 @@ impl Memory {
         if buffer.awaits_replay.take() {
             buffer.freed.set(None);
             self.free(buffer.address, call);
-            self.allocate(buffer.clone(), true);
+            self.allocate(buffer.clone(), Pool::ForGraphs);
         }
     }
 
-    /// `for_graphs`: the allocator is known to have taken it from a private pool.
-    pub(crate) fn allocate(&mut self, buffer: Rc<Buffer>, for_graphs: bool) -> Rc<Buffer> {
+    pub(crate) fn allocate(&mut self, buffer: Rc<Buffer>, pool: Pool) -> Rc<Buffer> {
+        let for_graphs = pool != Pool::Unknown;
         buffer.pooled.set(for_graphs);
         let lowest = if self.span.is_empty() { buffer.address } else { self.span.start.min(buffer.address) };
         self.span = lowest..self.span.end.max(buffer.end());
@@ -133,7 +145,7 @@ impl Memory {
                 if !self.allocators.contains(&allocator) {
                     self.allocators.push(allocator);
                 }
-                let is_private = self.cut_from_arena(buffer.address, for_graphs && buffer.capture.is_some());
+                let is_private = self.cut_from_arena(buffer.address, pool == Pool::Private);
                 buffer.pooled.set(for_graphs || is_private);
                 if allocators::misses_frees(allocator) {
                     let missed = self
