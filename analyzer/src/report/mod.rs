@@ -5,6 +5,7 @@ mod filter;
 mod processes;
 mod text;
 
+use std::borrow::Cow;
 use std::path::PathBuf;
 
 use serde::Serialize;
@@ -124,8 +125,13 @@ impl Report {
     }
 
     pub fn to_json(&self) -> String {
-        let json = serde_json::to_string_pretty(self).expect("a report has only string keys");
-        format!("{}\n", printable_json(&json))
+        // A large job's report runs to hundreds of megabytes, so it is copied only if something must be escaped.
+        let mut json = serde_json::to_string_pretty(self).expect("a report has only string keys");
+        if let Cow::Owned(escaped) = printable_json(&json) {
+            json = escaped;
+        }
+        json.push('\n');
+        json
     }
 }
 

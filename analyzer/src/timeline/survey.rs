@@ -136,3 +136,27 @@ impl Clocks {
         self.length
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ranks_in_lockstep_keep_few_samples_that_cover_the_run_evenly() {
+        const RANKS: usize = 1024;
+        const EVENTS: u64 = 4096;
+        let mut job = Survey::default();
+        for rank in 0..RANKS {
+            let mut surveyed = Surveyed::default();
+            (0..EVENTS).for_each(|time| surveyed.count(time));
+            let mut survey = Survey(vec![surveyed]);
+            survey.thin(rank, 1.0 / RANKS as f64);
+            job.push(survey);
+        }
+        let samples = job.samples(&Clocks { each: vec![Clock(0); RANKS], length: EVENTS });
+        assert!(samples.len() as f64 <= MOST_SAMPLES_OF_A_JOB);
+        let mut events_at = vec![0; EVENTS as usize];
+        samples.iter().for_each(|sample| events_at[sample.time as usize] += sample.events);
+        assert_eq!(events_at, vec![RANKS as u64; EVENTS as usize]);
+    }
+}

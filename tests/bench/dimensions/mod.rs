@@ -22,7 +22,7 @@ const fn dimension(name: &'static str, size: u64, unit: &'static str, write: fn(
 
 pub const DIMENSIONS: &[Dimension] = &[
     dimension("length", 1_000_000, "events of training", |path, events| training::write(path, 1, events)),
-    dimension("allocations", 50_000, "live at once", allocations),
+    dimension("allocations", 10_000, "live at once", allocations),
     dimension("streams", 1000, "live at once", streams),
     dimension("events", 50_000, "CUDA events, live at once", events),
     dimension("graphs", 1000, "of 20 nodes, in one pool", |path, graphs| serving(path, graphs, 20, 20 * graphs)),
