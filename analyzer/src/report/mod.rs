@@ -104,7 +104,7 @@ impl Report {
             schema: SCHEMA,
             summary: Totals::new(input, processes, found - findings.len()),
             findings,
-            coverage: Coverage::new(processes, &input.damage),
+            coverage: Coverage::new(processes, &input.damage, profile.timed_replays()),
             profile,
             timeline: None,
             processes: processes.iter().map(ProcessEntry::new).collect(),

@@ -18,6 +18,13 @@ use crate::stacks::{ShownFrame, StackReader};
 #[serde(transparent)]
 pub struct Profile(pub(super) Vec<ProcessProfile>);
 
+impl Profile {
+    /// How many replays have a GPU time.
+    pub(crate) fn timed_replays(&self) -> u64 {
+        self.0.iter().map(|process| process.gpu.replays.count).sum()
+    }
+}
+
 #[derive(Serialize)]
 pub(super) struct ProcessProfile {
     process: usize,

@@ -9,7 +9,7 @@ use libloading::os::unix::Library;
 
 use super::records;
 use crate::interpose::lookup;
-use crate::loaded;
+use crate::sys::loaded;
 
 /// A `CUptiResult`; 0 is success.
 type Status = u32;
@@ -75,6 +75,11 @@ impl Cupti {
             _ => format!("{}.{}", version / 10_000, version / 100 % 100),
         };
         Ok((Self::resolve(handle, version)?, release))
+    }
+
+    /// From 13.5 on, CUPTI cannot go back from timing whole graphs to timing their nodes.
+    pub fn graph_tracing_is_final(&self) -> bool {
+        self.version >= 130_500
     }
 
     pub fn register(&self, request: Request, complete: Complete) -> Result<(), String> {

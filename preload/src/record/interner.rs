@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use rustc_hash::FxBuildHasher;
 
-use super::{List, PerProcess};
+use crate::sys::{List, PerProcess};
 
 const BUCKETS: usize = 1 << 14;
 const PAGE_IDS: usize = 1 << 10;
@@ -49,6 +49,11 @@ impl<T: Hash + Eq + Sync> Interner<T> {
             page[id as usize % PAGE_IDS].get_or_init(|| stored);
         });
         id
+    }
+
+    /// How much of the table is used, in eighths.
+    pub fn eighths_used(&self) -> usize {
+        (self.last_id.load(Ordering::Relaxed) as usize + 1) * 8 / (PAGES * PAGE_IDS)
     }
 
     pub fn get(&self, id: u32) -> Option<&'static T> {

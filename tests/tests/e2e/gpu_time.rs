@@ -39,9 +39,9 @@ fn status(finished: &Finished) -> (bool, String) {
 }
 
 #[test]
-fn the_default_mode_times_each_replay_and_nothing_else() {
+fn graphs_mode_times_each_replay_and_nothing_else() {
     // Enough to fill several buffers, and leave one for the flush at exit.
-    let profile = profile(&replays("", &["1000"]).succeed());
+    let profile = profile(&replays("graphs", &["1000"]).succeed());
     assert_eq!(profile["gpu"]["replays"], json!({"count": 1000, "nanoseconds": 7_000_000}));
     for nothing in [&profile["gpu"]["kernels"]["count"], &profile["gpu"]["without_launch"]] {
         assert_eq!(nothing, 0);
@@ -73,7 +73,7 @@ fn cupti_is_not_started_when_off() {
 #[test]
 fn a_mistyped_mode_is_named() {
     let finished = replays("kernel", &["1"]).succeed();
-    assert!(finished.stderr.contains("\"kernel\", not off, graphs or kernels") && !status(&finished).0);
+    assert!(finished.stderr.contains("\"kernel\", not off, events, graphs or kernels") && !status(&finished).0);
 }
 
 #[test]
@@ -131,6 +131,22 @@ fn a_profiler_that_links_to_cupti_finds_it_free() {
     let program = build::program_with("gpu_time/replays", &["-DLINKED", library.to_str().unwrap(), &search_path]);
     let finished = Run::new(program).args(["5", "linked", "2"]).env("GRAPHWATCH_GPU", "graphs").succeed();
     assert_stepped_aside_after_five_replays(&finished, "cuptiSubscribe");
+}
+
+#[test]
+fn a_handover_that_cannot_undo_graph_tracing_is_announced() {
+    for (version, mode, warns) in [(130_500, "graphs", true), (130_500, "kernels", false), (CUPTI_13, "graphs", false)]
+    {
+        let finished = replays(mode, &["1", "cuptiSubscribe"]).env("GRAPHWATCH_CUPTI", cupti(version)).succeed();
+        assert_eq!(finished.stderr.contains("hides the kernels inside graphs"), warns, "{version} {mode}");
+    }
+}
+
+#[test]
+fn the_default_mode_leaves_cupti_to_the_program() {
+    let finished = replays("", &["5", "cuptiSubscribe", "cuptiFinalize"]).succeed();
+    assert_eq!(finished.stdout, "cuptiSubscribe: free\ncuptiFinalize: free\n");
+    assert_eq!(status(&finished), (true, "events".into()));
 }
 
 #[test]

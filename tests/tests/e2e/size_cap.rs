@@ -1,6 +1,7 @@
 //! `GRAPHWATCH_MAX_SIZE` bounds the trace, and findings about what was set up long ago still hold.
 
-use graphwatch_tests::{Finished, Run, Trace, build};
+use graphwatch_protos::trace::event::Kind;
+use graphwatch_tests::{Finished, Run, Trace, build, wait_until};
 
 const CAP: u64 = 200 << 10;
 /// A part is closed by the first chunk past its half, and each process may add one more.
@@ -36,6 +37,28 @@ fn only_the_latest_change_to_a_node_is_restated() {
 #[test]
 fn an_idle_process_keeps_its_state_while_others_fill_the_trace() {
     record("buried_by_others").analyze().expect_alarm("graph-use-after-free", &["// <- freed"]);
+}
+
+#[test]
+fn a_write_that_the_cut_removed_is_not_taken_to_be_missing() {
+    assert_eq!(record("shared_table").analyze().alarms(), [""; 0]);
+}
+
+#[test]
+fn no_event_is_dropped_while_a_large_snapshot_is_written() {
+    let running = Run::program("recorder/capped").arg("large_graphs").env("GRAPHWATCH_MAX_SIZE", "1G").spawn();
+    running.wait_for_output("replayed");
+    let is_last = |kind: &Kind| matches!(kind, Kind::GraphLaunch(_) | Kind::Lost(_));
+    wait_until("the writer has caught up", || {
+        running.trace_path().exists()
+            && Trace::read(&running.trace_path()).processes.iter().any(|it| it.kinds().any(is_last))
+    });
+    running.signal(libc::SIGKILL);
+    let finished = running.finish();
+    let process = finished.trace().only_process();
+    assert!(process.chunks[0].snapshot);
+    assert!(!process.kinds().any(|kind| matches!(kind, Kind::Lost(_))));
+    finished.analyze().expect_alarm("graph-use-after-free", &["// <- freed"]);
 }
 
 #[test]

@@ -11,6 +11,7 @@ mod memory;
 mod nodes;
 mod setup;
 mod streams;
+mod unmodelled;
 
 use graphwatch_protos::trace::event::Kind;
 
@@ -19,8 +20,9 @@ use super::call::{Call, Done};
 use super::copies::*;
 use super::table::{Hook, hooks};
 use super::work::*;
+use crate::sys;
 
-static SECTIONS: [&[&[&Hook]]; 8] = [
+static SECTIONS: [&[&[&Hook]]; 9] = [
     setup::HOOKS,
     code::HOOKS,
     memory::HOOKS,
@@ -29,15 +31,16 @@ static SECTIONS: [&[&[&Hook]]; 8] = [
     copies::HOOKS,
     graphs::HOOKS,
     nodes::HOOKS,
+    unmodelled::HOOKS,
 ];
 
 pub fn all() -> impl Iterator<Item = &'static Hook> {
     SECTIONS.iter().copied().flatten().copied().flatten().copied()
 }
 
-/// Runs one of [`crate::callouts`], unless the call is the recorder's own.
+/// Runs `callout`, unless the call is the recorder's own.
 fn call_out(callout: impl FnOnce()) {
     if !crate::record::is_inside() {
-        crate::record::contain(callout);
+        sys::if_recording(callout);
     }
 }
