@@ -171,7 +171,9 @@ impl Dataflow {
         let Self { memories, flows, .. } = self;
         flows.extend(self.ends.follow_replay(model, memories, graph, replay).map(Flow::Dead));
         flows.extend(self.pools.replay_read(model, memories, graph, replay).map(Flow::Overwritten));
-        self.races.of_replay(model, memories, graph, replay, end, |race| flows.push(Flow::Unordered(race)));
+        self.races.of_replay(model, memories, &races::Launch { graph, call: replay, end }, |race| {
+            flows.push(Flow::Unordered(race))
+        });
     }
 
     /// The rules have seen the flows so far.

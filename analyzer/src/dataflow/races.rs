@@ -38,6 +38,13 @@ pub struct Race {
     pub is_staged: bool,
 }
 
+/// The replay that is being launched.
+pub struct Launch<'a> {
+    pub graph: &'a Graph,
+    pub call: &'a Call,
+    pub end: StreamPosition,
+}
+
 /// Two nodes of different graphs that may not run together.
 #[derive(Clone)]
 struct Conflict {
@@ -91,17 +98,16 @@ impl Races {
         })
     }
 
-    /// A replay, which ends at `end`, against the eager work and the replays before it.
+    /// A replay against the eager work and the replays before it.
     pub fn of_replay(
         &mut self,
         model: &Model,
         memories: &GraphMemories,
-        graph: &Graph,
-        replay: &Call,
-        end: StreamPosition,
+        launch: &Launch,
         mut found: impl FnMut(Box<Race>),
     ) {
-        with_eager_work(model, memories, graph, replay, end).into_iter().for_each(&mut found);
+        let Launch { graph, call: replay, end } = *launch;
+        with_eager_work(model, memories, launch).into_iter().for_each(&mut found);
         self.forget(graph);
         let has_graphs = |stream| self.by_stream.range((stream, 0)..=(stream, u64::MAX)).next().is_some();
         self.running
@@ -110,19 +116,13 @@ impl Races {
             self.running.remove(0);
             self.has_skipped = true;
         }
-        self.with_replays(model, memories, graph, replay, end).into_iter().for_each(found);
+        self.with_replays(model, memories, launch).into_iter().for_each(found);
         self.running.push(end);
         self.by_stream.insert((end.stream, replay.sequence), graph.id);
     }
 
-    fn with_replays(
-        &mut self,
-        model: &Model,
-        memories: &GraphMemories,
-        graph: &Graph,
-        replay: &Call,
-        end: StreamPosition,
-    ) -> Option<Box<Race>> {
+    fn with_replays(&mut self, model: &Model, memories: &GraphMemories, launch: &Launch) -> Option<Box<Race>> {
+        let Launch { graph, call: replay, end } = *launch;
         if self.conflicts.len() > MOST_PAIRS {
             self.conflicts.clear();
         }
@@ -165,13 +165,8 @@ fn side(call: Call, position: StreamPosition, graph: Option<GraphId>, operand: &
     Side { call, stream: position.stream, graph, mode: operand.mode }
 }
 
-fn with_eager_work(
-    model: &Model,
-    memories: &GraphMemories,
-    graph: &Graph,
-    replay: &Call,
-    end: StreamPosition,
-) -> Option<Box<Race>> {
+fn with_eager_work(model: &Model, memories: &GraphMemories, launch: &Launch) -> Option<Box<Race>> {
+    let Launch { graph, call: replay, end } = *launch;
     graph.changed().filter(|operand| !operand.buffer.is_internal()).find_map(|operand| {
         let recent = memories.get(operand.memory())?.recent.iter();
         recent.filter(|recent| !graph.waits_for(recent.access.moment, None, model.streams)).find_map(|recent| {

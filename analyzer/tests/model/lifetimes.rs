@@ -7,6 +7,7 @@ use proptest::prelude::*;
 use crate::script::{BASE, STREAM, Script, copy, fill};
 
 const RULE: &str = "graph-use-after-free";
+const OUT: u64 = BASE + (1 << 30);
 const SLOTS: usize = 4;
 
 #[derive(Clone, Debug)]
@@ -61,9 +62,8 @@ proptest! {
     }
 }
 
-/// A graph reads a filled range, which is then unmapped; `wake` does the rest before the next replay.
-fn after_sleep(wake: impl FnOnce(&mut Script)) -> bool {
-    const OUT: u64 = BASE + (1 << 30);
+/// `BASE` is mapped to the first of two backings.
+fn mapped() -> Script {
     let mut script = Script::new();
     script.allocate(OUT, 4096);
     script.call(Kind::Alloc(trace::Alloc { kind: MemoryKind::Reservation.into(), address: BASE, bytes: 4096 }));
@@ -71,6 +71,12 @@ fn after_sleep(wake: impl FnOnce(&mut Script)) -> bool {
         script.call(Kind::BackingCreate(trace::BackingCreate { handle, bytes: 4096, imported: false }));
     }
     script.call(map(1));
+    script
+}
+
+/// A graph reads a filled range, which is then unmapped; `wake` does the rest before the next replay.
+fn after_sleep(wake: impl FnOnce(&mut Script)) -> bool {
+    let mut script = mapped();
     script.on(STREAM, fill(BASE, 4096));
     script.capture(10, |script| _ = script.on(STREAM, copy(BASE, OUT, 4096)));
     script.replay(STREAM, 10);
@@ -123,14 +129,7 @@ fn destroying_a_context_frees_its_memory_and_no_other() {
 
 /// Two tensors share a mapping and are read by a graph. `restore` runs after the mapping has come back empty.
 fn two_weights_after_sleep(restore: impl FnOnce(&mut Script)) -> Script {
-    const OUT: u64 = BASE + (1 << 30);
-    let mut script = Script::new();
-    script.allocate(OUT, 4096);
-    script.call(Kind::Alloc(trace::Alloc { kind: MemoryKind::Reservation.into(), address: BASE, bytes: 4096 }));
-    for handle in [1, 2] {
-        script.call(Kind::BackingCreate(trace::BackingCreate { handle, bytes: 4096, imported: false }));
-    }
-    script.call(map(1));
+    let mut script = mapped();
     for (line, address, bytes) in [(1, BASE, 1024), (2, BASE + 1024, 2048)] {
         script.at(line).allocate_tensor(address, bytes);
         script.on(STREAM, fill(address, bytes));

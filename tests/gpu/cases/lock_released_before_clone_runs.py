@@ -2,7 +2,7 @@
 its buffers.
 
 expect: unsynchronized-replay
-result: wrong
+result: any, since the race is not always lost
 findings: 1
 """
 

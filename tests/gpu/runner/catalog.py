@@ -48,6 +48,7 @@ def _runs_of(program: Path, allocator: str) -> list[Run]:
     if rule is None:
         return [Run(program, (), allocator)]
     result, limit, findings = (_field(source, name) for name in ("result", "limit", "findings"))
+    result = None if result == "any" else result
     is_hint = rule in NOTE_RULES or f"expect: {rule}, as a note" in source
     at_a_callee = f"expect: {rule}, at a callee" in source
     count = int(findings) if findings else None

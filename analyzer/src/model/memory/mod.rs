@@ -167,6 +167,12 @@ impl Memory {
 
     /// Notes a new block at `address`, and says whether its arena is private.
     fn cut_from_arena(&mut self, address: u64, shows_it_private: bool) -> bool {
+        if let Some(arena) = self.arenas.at_or_below(address)
+            && address < arena.end
+            && (arena.private || !shows_it_private)
+        {
+            return arena.private;
+        }
         let Some(outer) = self.driver.at(address) else { return false };
         outer.subdivided.set(true);
         let arena = self.arenas.get_or_insert(outer.address, Arena { end: outer.end(), private: false });
