@@ -107,6 +107,13 @@ impl Process {
             time = time.wrapping_add_signed(event.start_delta);
             let (call, stream) = (self.call_of(event, time), self.stream_of(event));
             let step = Step { event, call, stream, effect: self.take_in(event, call, stream) };
+            if self.in_snapshot
+                && let Effect::Allocated(buffer) = &step.effect
+                && buffer.capture.is_none()
+            {
+                buffer.contents.predates_cut.set(true);
+                buffer.contents.used.set(true);
+            }
             self.tally.count(&step);
             self.threads.follow(&step);
             if !matches!(step.effect, Effect::Allocated(_) | Effect::Freed(_)) && !self.in_snapshot {

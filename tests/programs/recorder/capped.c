@@ -84,6 +84,23 @@ static void buried_by_others(void) {
   CHECK(cuGraphLaunch(exec, stream));
 }
 
+// Two graphs read one table side by side. Nothing but the upload, which the cap removes, shows that they only read it.
+static void shared_table(void) {
+  start();
+  scale = load_function(PTX_HEADER ".visible .entry lookup(.param .u64 out, .param .u64 in, .param .u32 n){ret;}", "lookup");
+  CUdeviceptr table = new_buffer(4096);
+  CHECK(cuMemcpyHtoD(table, (char[4096]){0}, 4096));
+  CHECK(cuCtxSynchronize());
+  CUgraphExec first = capture_scale(new_buffer(256), table), second = capture_scale(new_buffer(256), table);
+  CUstream other = new_stream();
+  bury();
+  for (int step = 0; step < 20; step++) {
+    CHECK(cuGraphLaunch(first, stream));
+    CHECK(cuGraphLaunch(second, other));
+    CHECK(cuCtxSynchronize());
+  }
+}
+
 // A snapshot of these graphs takes the writer longer than the channel can hold the launches that go on meanwhile.
 static void large_graphs(void) {
   start();
@@ -111,6 +128,6 @@ static void large_graphs(void) {
 
 int main(int argc, char **argv) {
   Scenario scenarios[] = {SCENARIO(freed_long_ago), SCENARIO(repointed_long_ago), SCENARIO(buried_by_others),
-                          SCENARIO(large_graphs)};
+                          SCENARIO(shared_table),   SCENARIO(large_graphs)};
   return run_scenario(scenarios, COUNT(scenarios), argc, argv);
 }

@@ -33,10 +33,10 @@ cases! {
     compiled_solver_keeps_old_iterate: "use-after-replay" at 24, ["this later call invalidated it"];
     graphed_solver_keeps_old_iterate: "use-after-replay" at 23, ["out - out"];
     guidance_output_overwritten: "use-after-replay" at 27, ["was kept without a copy"];
-    graphed_grad_accumulation: "use-after-replay" at 26, ["two operands", "set_to_none=False"];
+    graphed_grad_accumulation: "use-after-replay" at 26, ["the second is read twice", "set_to_none=False"];
     cache_serves_old_entry: "use-after-replay" at 23, ["2 earlier results"];
     kept_losses_read_later: "use-after-replay" at 27, ["read 8 times"];
-    compiled_critic_called_twice: "use-after-replay" at 27, ["every other result"];
+    compiled_critic_called_twice: "use-after-replay" at 27, ["the first result is lost"];
     runge_kutta_stages_alias: "use-after-replay" at 20, ["read 4 times"];
     frames_copied_into_a_reshape: "stale-input" at 27, ["a copy of it"];
     weights_reload_assign: "graph-use-after-free" at 33, ["96 KiB tensor", "5 other freed buffers"];

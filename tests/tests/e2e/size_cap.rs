@@ -40,6 +40,11 @@ fn an_idle_process_keeps_its_state_while_others_fill_the_trace() {
 }
 
 #[test]
+fn a_write_that_the_cut_removed_is_not_taken_to_be_missing() {
+    assert_eq!(record("shared_table").analyze().alarms(), [""; 0]);
+}
+
+#[test]
 fn no_event_is_dropped_while_a_large_snapshot_is_written() {
     let running = Run::program("recorder/capped").arg("large_graphs").env("GRAPHWATCH_MAX_SIZE", "1G").spawn();
     running.wait_for_output("replayed");

@@ -70,7 +70,7 @@ impl GraphOperand {
     /// has filled is the kernel's to fill.
     pub fn writer(&self) -> Option<&Use> {
         let known = self.trusted_uses().find(|each| each.operand.mode.writes());
-        if known.is_some() || self.buffer.is_foreign() {
+        if known.is_some() || self.buffer.is_foreign() || self.buffer.contents.predates_cut.get() {
             return known;
         }
         let filler = self.buffer.contents.filler();

@@ -20,6 +20,8 @@ pub struct Contents {
     pub used: Cell<bool>,
     /// It was computed from memory that graphs point to, so the dataflow follows its uses.
     pub is_derived: Cell<bool>,
+    /// It was allocated before a size cap's cut, so its earlier writes are not in the trace.
+    pub predates_cut: Cell<bool>,
     read: Cell<bool>,
     filler: Cell<Option<Filler>>,
     // The parts of `last_write`. Apart, each is copied straight from where it lies.

@@ -1,5 +1,7 @@
 //! What the process was doing with the GPU when it died. None of it is claimed as the cause.
 
+use graphwatch_protos::trace::{BY_EVENTS, GPU_TIME};
+
 use super::history::{Fact, History};
 use crate::ended_process::EndedProcess;
 use crate::finding::{Finding, MOST_SITES, Site};
@@ -70,7 +72,8 @@ fn point_or_tell(finding: &mut Finding, site: &Site, label: String, note: String
 
 fn machine(process: &EndedProcess) -> Option<String> {
     let info = &process.info;
-    let cupti = process.tally.capabilities.get("gpu-time").is_some_and(|cupti| cupti.active);
+    let timer = process.tally.capabilities.get(GPU_TIME);
+    let cupti = timer.is_some_and(|timer| timer.active && !timer.detail.starts_with(BY_EVENTS));
     let cupti =
         if cupti { "graphwatch had CUPTI on (GRAPHWATCH_GPU=off rules it out)" } else { "graphwatch had CUPTI off" };
     let mut gpus = info.gpus.clone();
