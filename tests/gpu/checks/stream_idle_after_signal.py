@@ -20,21 +20,35 @@ print(flush=True)
 while True:
     (square @ square).sum().item()
 """
+# One graph spins until the host sets a flag, and then signals. The other waits for that, downloads, and signals in turn.
 PROGRAM = f"""
+import time
 import torch
-stream, still_busy = torch.cuda.Stream(), 0
+spin = torch.cuda._compile_kernel("__global__ void spin(volatile int* flag) {{ while (!*flag); }}", "spin")
+ones, still_busy = torch.ones(4, device="cuda"), 0
 for _ in range({ROUNDS}):
-    start, end, graph = torch.cuda.Event(external=True), torch.cuda.Event(external=True), torch.cuda.CUDAGraph()
-    start.record()
-    with torch.cuda.graph(graph):
-        start.wait()
-        torch.cuda._sleep(20_000_000)
-        end.record()
-    with torch.cuda.stream(stream):
-        graph.replay()
-    while not end.query():
-        pass
-    still_busy += not stream.query()
+    flag, result = torch.zeros(1, dtype=torch.int32).pin_memory(), torch.zeros(4).pin_memory()
+    released, done = torch.cuda.Event(external=True), torch.cuda.Event(external=True)
+    graphs, streams = [torch.cuda.CUDAGraph() for _ in range(2)], [torch.cuda.Stream() for _ in range(2)]
+    with torch.cuda.graph(graphs[0], capture_error_mode="relaxed"):
+        spin(grid=(1, 1, 1), block=(1, 1, 1), args=[flag])
+        released.record()
+    assert released.query()
+    with torch.cuda.graph(graphs[1], capture_error_mode="relaxed"):
+        released.wait()
+        result.copy_(ones, non_blocking=True)
+        done.record()
+    try:
+        for graph, stream in zip(graphs, streams):
+            with torch.cuda.stream(stream):
+                graph.replay()
+        time.sleep(0.2)
+        assert not done.query() and not result.any()
+    finally:
+        flag[0] = 1
+    done.synchronize()
+    assert result.all()
+    still_busy += not streams[1].query()
 print(still_busy)
 """
 
