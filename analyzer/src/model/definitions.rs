@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use graphwatch_protos::trace;
+use nohash_hasher::IntMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::frame::{Frame, NativeAddress};
@@ -25,7 +26,8 @@ pub struct Definitions {
     /// The roles that any stack has. Most programs have none.
     roles: Roles,
     kernels: FxHashMap<u32, Rc<Kernel>>,
-    invocations: FxHashMap<u32, Rc<Invocation>>,
+    /// The recorder counts ids up, so unhashed they keep the latest entries together in the cache.
+    invocations: IntMap<u32, Rc<Invocation>>,
     devices: FxHashMap<u32, i32>,
     green_contexts: FxHashSet<u32>,
     libraries: FxHashMap<u32, trace::Library>,
@@ -36,7 +38,7 @@ pub struct Definitions {
 
 impl Definitions {
     pub(crate) fn start_epoch(&mut self) {
-        self.invocations = FxHashMap::default();
+        self.invocations = IntMap::default();
     }
 
     pub(crate) fn add(&mut self, new: &trace::Definitions) {

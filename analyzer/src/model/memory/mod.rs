@@ -6,6 +6,7 @@ mod contents;
 mod layer;
 mod mappings;
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
 
@@ -42,8 +43,12 @@ pub(crate) enum Pool {
 #[derive(Default)]
 pub struct Memory {
     driver: Layer,
+    /// Those of the driver's allocations that are no arena. They are few where an allocator caches, so searches are short.
+    undivided: Layer,
     blocks: Layer,
     arenas: AddressMap<Arena>,
+    /// The end of each private arena, by its start.
+    private: BTreeMap<u64, u64>,
     /// From the lowest address that has ever been allocated to the highest.
     span: Range<u64>,
     pub mappings: Mappings,
@@ -67,7 +72,7 @@ impl Memory {
 
     #[inline(never)]
     fn undivided_at(&self, address: u64) -> Option<&Rc<Buffer>> {
-        self.driver.at(address).filter(|outer| self.arenas.get(outer.address).is_none())
+        self.undivided.at(address)
     }
 
     /// The driver's allocation or reservation at `address`.
@@ -109,7 +114,7 @@ impl Memory {
 
     /// Whether `address` is in a graph's private pool.
     pub fn is_private(&self, address: u64) -> bool {
-        self.arenas.at_or_below(address).is_some_and(|arena| arena.private && address < arena.end)
+        self.private.range(..=address).next_back().is_some_and(|(_, &end)| address < end)
     }
 
     /// Whether `address` is in an arena that has already given blocks to work outside graphs.
@@ -140,6 +145,9 @@ impl Memory {
             Source::Driver(_) => {
                 self.driver_device_bytes = self.driver_device_bytes.saturating_add(buffer.device_bytes());
                 self.driver.insert(buffer.clone());
+                if !buffer.is_subdivided() {
+                    self.undivided.insert(buffer.clone());
+                }
             }
             Source::Block(allocator) => {
                 if !self.allocators.contains(&allocator) {
@@ -167,16 +175,17 @@ impl Memory {
 
     /// Notes a new block at `address`, and says whether its arena is private.
     fn cut_from_arena(&mut self, address: u64, shows_it_private: bool) -> bool {
-        if let Some(arena) = self.arenas.at_or_below(address)
-            && address < arena.end
-            && (arena.private || !shows_it_private)
-        {
-            return arena.private;
+        if !shows_it_private && self.undivided.at(address).is_none() {
+            return self.is_private(address);
         }
         let Some(outer) = self.driver.at(address) else { return false };
         outer.subdivided.set(true);
         let arena = self.arenas.get_or_insert(outer.address, Arena { end: outer.end(), private: false });
-        arena.private |= shows_it_private;
+        self.undivided.remove(outer.address);
+        if shows_it_private {
+            arena.private = true;
+            self.private.insert(outer.address, arena.end);
+        }
         arena.private
     }
 
@@ -200,6 +209,8 @@ impl Memory {
             self.free_block(block, call);
         }
         self.arenas.remove(address);
+        self.private.remove(&address);
+        self.undivided.remove(address);
         self.mappings.forget(buffer.address, buffer.bytes);
         Some(buffer)
     }
