@@ -17,6 +17,11 @@ def execution_fn():
     submod_1 = __vllm_inlined_submods__1()
     submod_3 = __vllm_inlined_submods__2()
 """
+# Its call is on the same line, of a file with the same name, as the first piece's.
+LAUNCHER = """\
+def launcher():
+    synchronize()
+"""
 RUNNER = """\
 class Runner:
     def __call__(self):
@@ -62,7 +67,7 @@ def compiled(*pieces):
 simulated.start()
 calls = {
     "without_the_gil": simulated.cuda.cuCtxSynchronize,
-    "with_the_gil": ctypes.PyDLL("libcuda.so.1").cuCtxSynchronize,
+    "with_the_gil": load(LAUNCHER, "<string>", synchronize=ctypes.PyDLL("libcuda.so.1").cuCtxSynchronize)["launcher"],
 }
 for runner in [compiled(piece(1), piece(2)), compiled(piece(2), Module())]:
     runner()

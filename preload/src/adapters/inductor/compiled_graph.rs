@@ -7,7 +7,7 @@ use crate::python::api::{Object, Python};
 
 pub(super) const GENERATOR: Generator = Generator {
     runner: "_inductor/output_code.py",
-    wrote: |path| cache_key(path).is_some(),
+    wrote: |frame| cache_key(&frame.file).is_some(),
     names_its_files: true,
     read,
 };

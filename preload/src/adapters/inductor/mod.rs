@@ -37,8 +37,8 @@ const MAX_ATTEMPTS: u32 = 64;
 struct Generator {
     /// The end of the path of the file that defines that object's `__call__`.
     runner: &'static str,
-    /// Whether a file may be one that it wrote.
-    wrote: fn(path: &str) -> bool,
+    /// Whether a frame may be of code that it wrote.
+    wrote: fn(&PythonFrame) -> bool,
     /// Otherwise the runner tells its files apart.
     names_its_files: bool,
     /// It must run no Python code: the caller may hold the allocator's lock, and must not let go of the GIL.
@@ -88,7 +88,7 @@ impl Generator {
             let caller = frames.get(runner + 1).map_or(0, |caller| caller.file);
             (python::receiver_address(self.runner, RUNNER_FUNCTION).unwrap_or(0), caller)
         });
-        for (seen, frame) in stack[..runner].iter().zip(frames).filter(|(seen, _)| (self.wrote)(&seen.file)) {
+        for (seen, frame) in stack[..runner].iter().zip(frames).filter(|(seen, _)| (self.wrote)(seen)) {
             let file = files.get_or_insert_default().entry((frame.file, owner)).or_insert(File::Unread { attempts: 0 });
             if let File::Unread { attempts } = file {
                 *attempts += 1;

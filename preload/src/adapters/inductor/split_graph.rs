@@ -6,21 +6,28 @@ use std::ffi::{CStr, CString};
 use rustc_hash::FxHashMap;
 
 use super::{Compiled, Generator};
+use crate::python::PythonFrame;
 use crate::python::api::{Object, Python};
 
 pub(super) const GENERATOR: Generator =
-    Generator { runner: "vllm/compilation/caching.py", wrote: |path| path == "<string>", names_its_files: false, read };
+    Generator { runner: "vllm/compilation/caching.py", wrote, names_its_files: false, read };
 
 /// The piece's position in `submod_names` follows.
-const PIECE: &str = "def __vllm_inlined_submods__";
+const PIECE: &str = "__vllm_inlined_submods__";
+const ENTRY_POINT: &str = "execution_fn";
 /// Ends the walk of a list of nodes that does not lead back to its root.
 const MAX_NODES: usize = 4096;
+
+/// All code from `exec` has this file name, such as the launchers of Triton's kernels.
+fn wrote(frame: &PythonFrame) -> bool {
+    frame.file == "<string>" && (frame.function == ENTRY_POINT || frame.function.starts_with(PIECE))
+}
 
 fn read(_: Python, runner: &Object, _path: &str) -> Option<Compiled> {
     let (source, names) = (field(runner, c"execution_code")?.text()?, field(runner, c"submod_names")?);
     let pieces = field(&field(&field(runner, c"vllm_backend")?, c"split_gm")?, c"_modules")?;
     let piece_at = |definition: &str| {
-        let position = definition.strip_prefix(PIECE)?.split_once('(')?.0.parse().ok()?;
+        let position = definition.strip_prefix("def ")?.strip_prefix(PIECE)?.split_once('(')?.0.parse().ok()?;
         tracebacks(&pieces.entry(&CString::new(names.item(position)?.text()?).ok()?)?)
     };
     let mut nodes = FxHashMap::default();
