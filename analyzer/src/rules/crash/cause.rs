@@ -18,6 +18,10 @@ const STACK_REACH: u64 = 64 << 10;
 const DEBUG_IT: &str = "look at the innermost frames that are yours; if all are a library's, report it there with these \
                         offsets and build ids";
 
+const SEE_STDERR: &str = "a failed check or an uncaught exception: the last lines of its stderr say which";
+const GPU_ERROR_FIRST: &str =
+    "fix the GPU error first: every later CUDA call fails, and a destructor may abort on that";
+
 pub struct Cause {
     /// Completes "... died of SIGSEGV: ".
     pub what: String,
@@ -56,9 +60,10 @@ pub fn of(crash: &Crash, process: &Process, history: &History) -> Cause {
             format!("pid {} sent the signal", crash.sender),
             "find out why that process sent it, as watchdogs do; the stacks show only where this one happened to be",
         ),
-        SIGABRT => {
-            Cause::new("it aborted", "a failed check or an uncaught exception: the last lines of its stderr say which")
-        }
+        SIGABRT => match history.gpu_failed {
+            Some(call) => Cause::new("it aborted after a GPU error", GPU_ERROR_FIRST).by(call, "the error came here"),
+            None => Cause::new("it aborted", SEE_STDERR),
+        },
         _ => Cause::new("it raised the signal itself", DEBUG_IT),
     }
 }

@@ -24,9 +24,11 @@ impl Context {
             (None, Some(_)) => return Self::default(),
         };
         let open = process.captures.open().iter();
+        let recent = history.compiles(process, time).into_iter().chain(history.churn(process, time));
         Self {
             open_captures: open.map(|it| Fact::new(process, &it.began, "a capture had been open for", "")).collect(),
-            history: history.compiles(process, time).into_iter().chain(history.churn(process, time)).collect(),
+            // After a GPU error they would only distract.
+            history: recent.filter(|_| history.gpu_failed.is_none()).collect(),
         }
     }
 

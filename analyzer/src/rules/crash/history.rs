@@ -1,9 +1,9 @@
-//! The recent compiles and frees of a process, kept in case it crashes.
+//! The recent compiles, frees and GPU fault of a process, kept in case it crashes.
 
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-use graphwatch_protos::trace::{MemoryKind, event::Kind};
+use graphwatch_protos::trace::{MemoryKind, event::Kind, is_sticky};
 use rustc_hash::FxHashMap;
 
 use crate::ended_process::site_of;
@@ -47,6 +47,8 @@ struct Release {
 pub struct History {
     compiles: VecDeque<(Call, String)>,
     releases: VecDeque<Release>,
+    /// The first call that returned a sticky error, unless the context has ended since.
+    pub gpu_failed: Option<Call>,
 }
 
 fn push_bounded<T>(queue: &mut VecDeque<T>, most: usize, item: T) {
@@ -65,6 +67,8 @@ impl History {
         let mut released =
             |bytes, buffer| push_bounded(&mut self.releases, RELEASES_KEPT, Release { call: *call, bytes, buffer });
         match (&event.kind, effect) {
+            _ if is_sticky(event.result) => _ = self.gpu_failed.get_or_insert(*call),
+            (Some(Kind::ContextDestroy(_)), _) => self.gpu_failed = None,
             (Some(Kind::Compile(compile)), _) => compiled(format!("{} compiled code", compile.compiler)),
             (Some(Kind::ModuleLoad(load)), _) if !load.embedded && vendor_of(&load.caller).is_none() => {
                 compiled(format!("{} loaded code that was made at run time", process.definitions.api(call)));

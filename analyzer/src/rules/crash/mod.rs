@@ -26,7 +26,7 @@ pub const INFO: RuleInfo = RuleInfo {
     summary: "a process dies of a fault signal, a child compiler included",
     page: PAGE,
     thresholds: &[],
-    topics: Topics::DRIVER_MEMORY.and(Topics::RARE),
+    topics: Topics::DRIVER_MEMORY.and(Topics::FAILURES).and(Topics::RARE),
     start: |_| Box::<Crashes>::default(),
 };
 
