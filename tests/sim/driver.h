@@ -143,6 +143,8 @@ CUresult resolve_stream(CUstream *stream);
 // Resolves it, and applies the rule that the legacy stream cannot be used while a blocking stream is capturing.
 CUresult use_stream(CUstream *stream);
 // Puts work on a stream: a node when it is capturing, else nothing, since the GPU is not simulated.
+// A kernel that reads %gridid stores the next id through its first argument. Any other does nothing.
+void run_kernel(CUfunction function, void **params);
 CUresult submit(CUstream stream, CUgraphNodeType type);
 
 // The capture rules. Each returns an error, having invalidated the captures concerned, or success.

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "driver.h"
+#include "include/dumps.h"
 
 enum { MAX_PARAMETERS = 64 };
 
@@ -10,6 +11,8 @@ struct Function {
   Object object;
   // A CUkernel and a CUfunction can both be launched, but each has its own queries.
   bool is_kernel;
+  // It is the one kind of kernel that is run: see run_kernel.
+  bool reads_grid_id;
   char name[1024];
   size_t parameter_count;
   struct {
@@ -50,9 +53,18 @@ static CUfunction parse_entry(CUmodule module, const char *entry, bool is_kernel
   module->functions = function;
   sscanf(entry, ".entry %1023[^( \n]", function->name);
   const char *end = entry + strcspn(entry, "){");
+  function->reads_grid_id = strstr(end, "%gridid");
   for (const char *at = strstr(entry, ".param"); at && at < end; at = strstr(at + 1, ".param"))
     parse_parameter(function, at, end);
   return function;
+}
+
+static _Atomic uint64_t last_grid_id;
+
+void simTakeGridIds(unsigned count) { last_grid_id += count; }
+
+void run_kernel(CUfunction function, void **params) {
+  if (function->reads_grid_id) **(_Atomic uint64_t **)params[0] = ++last_grid_id;
 }
 
 static const char *next_description;

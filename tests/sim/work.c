@@ -1,4 +1,5 @@
-// Launches, copies and memsets. They are checked and captured, but no kernel runs and no byte moves.
+// Launches, copies and memsets. They are checked and captured, but no byte moves, and no kernel runs
+// except as run_kernel says.
 #include "driver.h"
 
 CUresult submit(CUstream stream, CUgraphNodeType type) {
@@ -15,7 +16,9 @@ CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned 
                         unsigned bz, unsigned shared, CUstream stream, void **params, void **extra) {
   ENTER(HOT);
   REQUIRE(gx && gy && gz && bx && by && bz, INVALID_VALUE);
-  return launch(function, stream);
+  TRY(launch(function, stream));
+  run_kernel(function, params);
+  return CUDA_SUCCESS;
 }
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **params, void **extra) {

@@ -79,6 +79,7 @@ macro_rules! probes {
 
         $(
             #[inline]
+            #[allow(clippy::too_many_arguments)]
             pub fn $function($($argument: $type),*) -> Result<(), CuResult> {
                 type Function = extern "C" fn($($type),*) -> CuResult;
                 let address = functions::$function.address().ok_or(NOT_FOUND)?;
@@ -135,6 +136,14 @@ probes! {
     register_host_memory = c"cuMemHostRegister_v2" (address: usize, bytes: usize, flags: u32);
     device_pointer = c"cuMemHostGetDevicePointer_v2" (address: &mut u64, host: usize, flags: u32);
     write_value = c"cuStreamWriteValue32_v2" (stream: u64, address: u64, value: u32, flags: u32);
+    load_module = c"cuModuleLoadData" (module: &mut u64, image: *const c_char);
+    module_function = c"cuModuleGetFunction" (function: &mut u64, module: u64, name: *const c_char);
+    create_stream = c"cuStreamCreate" (stream: &mut u64, flags: u32);
+    // Only on a stream of our own.
+    launch = c"cuLaunchKernel" (
+        function: u64, gx: u32, gy: u32, gz: u32, bx: u32, by: u32, bz: u32, shared_bytes: u32, stream: u64,
+        arguments: &[&u64; 1], extra: usize
+    );
     register_log = c"cuLogsRegisterCallback" (callback: LogCallback, data: usize, handle: Out);
 }
 

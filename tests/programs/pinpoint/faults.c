@@ -17,7 +17,8 @@
   PTX_HEADER ".visible .entry " GATHER "(.param .u64 out, .param .u64 table, .param .u64 rows, .param .u32 step){ret;}\n"
 
 // Types of section, and places in their entries.
-enum { REGISTERS = 5, CONTEXTS = 10, MULTIPROCESSORS = 11, GRIDS = 12, LANES = 15, PARAMETERS = 18, UNIFORM = 19 };
+enum { REGISTERS = 5, CONTEXTS = 10, MULTIPROCESSORS = 11, GRIDS = 12, BLOCKS = 13, LANES = 15 };
+enum { PARAMETERS = 18, UNIFORM = 19 };
 enum { LANE_EXCEPTION = 32, MULTIPROCESSOR_EXCEPTION = 8, ILLEGAL_ADDRESS = 14, ASSERTION = 12 };
 enum { ASSERT_ERROR = 710, LAUNCH_FAILED = 719, ROW_OFFSET = 1 << 30 };
 
@@ -48,7 +49,7 @@ static void set_exceptions(unsigned of_lane, unsigned of_multiprocessor) {
 }
 
 static void adapt_dump(CUcontext context) {
-  put(CONTEXTS, 0, (uintptr_t)context, 8);
+  put(CONTEXTS, 0, (uintptr_t)context, 8), put(GRIDS, 8, (uintptr_t)context, 8);
   put(PARAMETERS, 0, out, 8), put(PARAMETERS, 8, table, 8), put(PARAMETERS, 16, rows, 8);
   put(UNIFORM, 6 * 4, table, 8), put(REGISTERS, 6 * 4, table + ROW_OFFSET, 4);
   set_exceptions(ILLEGAL_ADDRESS, ILLEGAL_ADDRESS);
@@ -105,6 +106,37 @@ static void fault(int reported, int expected) {
 static void node_faults(void) {
   replay_five_times(false);
   fault(CUDA_ERROR_ILLEGAL_ADDRESS, CUDA_ERROR_ILLEGAL_ADDRESS);
+}
+
+static void aborts_on_the_error(void) {
+  node_faults();
+  abort();
+}
+
+// A line of three kernels or more takes one id ahead of its own.
+static CUresult number_four_nodes(void) {
+  simTakeGridIds(1 + 4);
+  return CUDA_SUCCESS;
+}
+
+// Only the grid's id tells the third node from the others, and a library has taken one that no call shows.
+static void equal_node_faults(void) {
+  simTakeGridIds(1);
+  simIntercept("cuGraphInstantiateWithFlags", number_four_nodes);
+  CHECK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+  launch(2);
+  launch(2);
+  launch(2);  // <- third alike
+  launch(2);
+  CHECK(cuGraphLaunch(finish_capture(stream), stream));
+  const int unseen = 1, recorders = !getenv("NO_JIT"), ahead = 1;
+  put(GRIDS, 0, unseen + recorders + ahead + 3, 8), put(BLOCKS, 0, unseen + recorders + ahead + 3, 8);
+  fault(CUDA_ERROR_ILLEGAL_ADDRESS, CUDA_ERROR_ILLEGAL_ADDRESS);
+}
+
+static CUresult refuse_once(void) {
+  simIntercept("cuModuleLoadData", NULL);
+  return CUDA_ERROR_INVALID_IMAGE;
 }
 
 static void launch_faults(void) {
@@ -302,15 +334,17 @@ int main(int argc, char **argv) {
       SCENARIO(node_hangs),      SCENARIO(node_hangs_with_handlers), SCENARIO(long_queue),
       SCENARIO(saves_its_state), SCENARIO(dump_never_comes),    SCENARIO(dump_comes_late),
       SCENARIO(killed_before_the_dump), SCENARIO(driver_tidies_slowly), SCENARIO(waits_in_launches),
-      SCENARIO(other_context_ends), SCENARIO(other_rank_faults),
+      SCENARIO(other_context_ends), SCENARIO(other_rank_faults), SCENARIO(equal_node_faults),
+      SCENARIO(aborts_on_the_error),
   };
   FILE *file = argc == 3 ? fopen(argv[2], "r") : NULL;
   if (!file) return 98;
   if (getenv("DUMP_LIBRARY") && !dlopen(getenv("DUMP_LIBRARY"), RTLD_NOW)) return 96;
   dump_bytes = fread(dump, 1, sizeof dump, file);
   CUcontext context = start_cuda();
-  gather = load_function(GATHER_PTX, GATHER);
+  if (getenv("NO_JIT")) simIntercept("cuModuleLoadData", refuse_once);
   stream = new_stream();
+  gather = load_function(GATHER_PTX, GATHER);
   out = new_buffer(16), rows = new_buffer(32), table = new_buffer(4 << 20);
   adapt_dump(context);
   return run_scenario(scenarios, COUNT(scenarios), argc, argv);

@@ -13,6 +13,9 @@ CUresult cuMemHostGetDevicePointer_v2(CUdeviceptr *address, void *host, unsigned
 // The write is made at once, unless the GPU is busy.
 CUresult cuStreamWriteValue32_v2(CUstream stream, CUdeviceptr address, unsigned value, unsigned flags);
 
+// As that many other kernels would, or the nodes of a graph.
+void simTakeGridIds(unsigned count);
+
 // Makes the oldest write that a busy GPU has put off. False if there is none.
 bool simFinishWrite(void);
 

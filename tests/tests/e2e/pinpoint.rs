@@ -48,6 +48,18 @@ fn a_fault_is_laid_to_its_node_with_its_address_and_its_stale_input() {
 }
 
 #[test]
+fn a_node_is_told_from_others_with_its_arguments_by_the_measured_grid_ids() {
+    let report = pinpoint("equal_node_faults").succeed().analyze();
+    expect(&report, "gpu-fault", &["<- third alike"], &["\"node 3 of graph 1 (gather) faulted"]);
+}
+
+#[test]
+fn grid_ids_that_were_only_counted_rule_out_no_node() {
+    let report = pinpoint("equal_node_faults").env("NO_JIT", "1").succeed().analyze();
+    expect(&report, "gpu-fault", &[], &["probably node 4 of graph 1", "node 3 of graph 1", "can be off"]);
+}
+
+#[test]
 fn an_eager_launch_is_found_as_well() {
     expect(&pinpoint("launch_faults").succeed().analyze(), "gpu-fault", &["<- third"], &["\"gather faulted"]);
 }
@@ -107,6 +119,12 @@ fn a_users_own_dump_is_made_their_way_and_is_read_and_kept() {
         assert!(matches!(&files_left(&finished)[..], [dump] if dump.ends_with(name)), "{:?}", files_left(&finished));
         expect(&finished.analyze(), "gpu-fault", &["<- third"], &[name]);
     }
+}
+
+#[test]
+fn an_abort_after_a_fault_points_back_to_the_fault() {
+    let report = pinpoint("aborts_on_the_error").finish().analyze();
+    expect(&report, "crash", &["<- surfaces"], &["after a GPU error", "fix the GPU error first"]);
 }
 
 #[test]

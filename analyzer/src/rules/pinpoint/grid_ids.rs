@@ -1,9 +1,10 @@
-//! Predicts the number that the driver gives each grid, which tells apart launches with equal arguments.
+//! The number that the driver gives each grid, which tells apart launches with equal arguments.
 //!
-//! As measured on driver 580, a context counts from 1. An eager kernel takes the next number, and a graph takes one for
-//! each kernel node, in order, and keeps them for all its replays. The driver's own kernels take numbers too, for some
-//! copies and memsets and ahead of some graphs, so each prediction is a range.
+//! As measured on driver 580, a context counts from 1. An eager kernel takes the next number. A graph takes one for each
+//! kernel node, in the order that they were made, and keeps them through all its replays and updates. The driver's own
+//! kernels take numbers too: for some copies and memsets, and one ahead of some graphs. So each answer is a range.
 
+use graphwatch_protos::trace::GraphGridIds;
 use rustc_hash::FxHashMap;
 
 use crate::model::graphs::Node;
@@ -38,6 +39,28 @@ impl Ids {
     }
 }
 
+/// The numbers that each node may have, from those that the recorder measured on each side of the instantiation.
+/// `None` if the nodes do not fit between them.
+pub fn measured(nodes: &[Node], bounds: &GraphGridIds) -> Option<Vec<Ids>> {
+    let so_far = nodes.iter().scan(Ids::default().perhaps_one_more(), |count, node| {
+        *count = count.after_node(node);
+        Some(*count)
+    });
+    let so_far: Vec<_> = so_far.collect();
+    let (all, taken) = (*so_far.last()?, bounds.after.checked_sub(bounds.before)?.checked_sub(1)?);
+    let spare = taken.checked_sub(all.least)?;
+    let of_node = |own: Ids| {
+        // If the graph cannot have taken them all, another thread took some, at any point.
+        let (least, most) = match all.contain(taken) {
+            true => (own.least.max(taken.saturating_sub(all.most - own.most)), own.most.min(own.least + spare)),
+            false => (own.least, own.least + spare),
+        };
+        Ids { least: bounds.before + least, most: bounds.before + most }
+    };
+    Some(so_far.into_iter().map(of_node).collect())
+}
+
+/// Estimates the numbers by counting launches. Libraries take some that no recorded call shows, so it can be too low.
 #[derive(Default)]
 pub struct GridIds {
     /// The last number that each context gave out.

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use graphwatch_protos::trace::DumpedLaunch;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::grid_ids::{GridIds, Ids};
+use super::grid_ids::{self, GridIds, Ids};
 use crate::model::graphs::Node;
 use crate::model::{Call, Effect, Graph, GraphId, Step, StreamPosition, Work};
 use crate::process::Process;
@@ -37,7 +37,7 @@ pub struct Suspect {
     /// `None` for an eager launch.
     pub node: Option<NodeInReplay>,
     moment: StreamPosition,
-    ids: Option<Ids>,
+    estimated_ids: Option<Ids>,
 }
 
 impl Suspect {
@@ -67,6 +67,8 @@ pub struct Identified {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Clue {
     Arguments,
+    /// Of those with its arguments, it is the one that an estimate of the grids' ids points to.
+    Estimate,
     /// It came just before the launch that was running.
     Order,
     None,
@@ -90,10 +92,11 @@ pub struct Launches {
 impl Launches {
     /// Needs the topics `WORK`, `REPLAYS` and `RARE`.
     pub fn follow(&mut self, process: &Process, step: &Step) {
-        let ids = self.ids.follow(process, step);
+        let estimated_ids = self.ids.follow(process, step);
         match &step.effect {
             Effect::Ran(work, moment) if work.action.invocation().is_some() => {
-                self.recent.push_back(Suspect { work: Rc::new(work.clone()), node: None, moment: *moment, ids });
+                let (work, moment) = (Rc::new(work.clone()), *moment);
+                self.recent.push_back(Suspect { work, node: None, moment, estimated_ids });
             }
             Effect::Replayed(id, end) => {
                 let ends = self.replays.entry(*id).or_default();
@@ -119,10 +122,10 @@ impl Launches {
         let unfinished = ends.filter(|&&end| !process.streams.finished(end)).count().max(1) as u64;
         let replays = (graph.replays + 1).saturating_sub(unfinished)..=graph.replays;
         let nodes: Rc<[Node]> = graph.nodes.as_slice().into();
-        let suspect = |((position, node), ids): ((usize, &Node), _)| {
+        let suspect = |((position, node), estimated_ids): ((usize, &Node), _)| {
             let (nodes, replays) = (nodes.clone(), replays.clone());
             let in_replay = NodeInReplay { graph: graph.id, nodes, position, replay: last.call, replays };
-            Some(Suspect { work: node.work()?.clone(), node: Some(in_replay), moment: last.moment, ids })
+            Some(Suspect { work: node.work()?.clone(), node: Some(in_replay), moment: last.moment, estimated_ids })
         };
         graph.nodes.iter().enumerate().zip(self.ids.of_nodes(graph)).filter_map(suspect).collect()
     }
@@ -180,15 +183,37 @@ impl Launches {
             let launch = suspect.work.action.invocation().zip(dumped.parameters.as_ref());
             launch.is_some_and(|(invocation, packed)| process.parameters.are_wholly(invocation, packed))
         });
-        narrow(&mut suspects, |suspect| suspect.ids.is_some_and(|ids| ids.contain(dumped.grid_id)));
+        let is_measured = narrow_by_measured_ids(&mut suspects, process, dumped);
         // Of work that is alike, the first to run is the first to fail.
         match any_unfinished {
             true => suspects.sort_by_key(Suspect::order),
             false => suspects.sort_by_key(|suspect| Reverse(suspect.submitted().sequence)),
         }
-        let (mut suspects, clue) = (suspects.into_iter(), if by_arguments { Clue::Arguments } else { Clue::None });
+        let fits = |suspect: &Suspect| suspect.estimated_ids.is_some_and(|ids| ids.contain(dumped.grid_id));
+        let is_estimated = !is_measured && suspects.iter().any(fits) && !suspects.iter().all(fits);
+        if is_estimated {
+            suspects.sort_by_key(|suspect| !fits(suspect));
+        }
+        let clue = match (is_estimated, by_arguments || is_measured) {
+            (true, _) => Clue::Estimate,
+            (false, true) => Clue::Arguments,
+            (false, false) => Clue::None,
+        };
+        let mut suspects = suspects.into_iter();
         Some(Identified { likeliest: suspects.next()?, others: suspects.collect(), clue })
     }
+}
+
+fn narrow_by_measured_ids(suspects: &mut Vec<Suspect>, process: &Process, dumped: &DumpedLaunch) -> bool {
+    let measured = dumped.graph.as_ref().and_then(|bounds| {
+        let graph = process.graphs.get(process.graphs.find(bounds.exec)?)?;
+        Some((graph.id, grid_ids::measured(&graph.nodes, bounds)?))
+    });
+    let Some((graph, ids)) = measured else { return false };
+    narrow(suspects, |suspect| {
+        let node = suspect.node.as_ref().filter(|node| node.graph == graph);
+        node.and_then(|node| ids.get(node.position)).is_some_and(|ids| ids.contain(dumped.grid_id))
+    })
 }
 
 /// Keeps those that pass, if any does, and says whether any did.

@@ -109,6 +109,9 @@ fn note_doubts(mut finding: Finding, process: &Process, found: &Identified) -> F
     match found.clue {
         Clue::Arguments if found.others.is_empty() => finding,
         Clue::Arguments => finding.note("those all have the same arguments, and the first to run is taken"),
+        Clue::Estimate => {
+            finding.note("the driver's number for the grid points to this one, by a count that can be off")
+        }
         Clue::Order => {
             finding.note("the warp had exited, so the kernel's last launch before what was running is taken")
         }

@@ -11,7 +11,7 @@ use super::*;
 use crate::adapters::{self, Moment};
 use crate::cupti;
 use crate::driver::host_memory::{self, Owner};
-use crate::driver::{captures, replay_timer};
+use crate::driver::{captures, pinpoint, replay_timer};
 use crate::record::{self, Stacks};
 
 hooks! {
@@ -122,9 +122,11 @@ unsafe fn update_dependencies(call: Call, nodes: Array<u64>, count: usize, flags
 
 fn instantiate(call: Call, exec: Out, graph: u64, flags: u64) -> CuResult {
     call_out(cupti::before_instantiate);
+    let grid_ids = crate::record::with_recorder(pinpoint::before_instantiate).flatten();
     let result = call.rare().record(|done| {
         let exec = done.out(exec);
         if done.succeeded() {
+            grid_ids.inspect(|begun| begun.end(exec));
             host_memory::copy_graph(graph, Owner::Exec(exec));
             replay_timer::graph_instantiated(exec, graph);
         }

@@ -5,6 +5,8 @@
 
 mod driver_thread;
 mod dump_settings;
+mod grid_ids;
+mod mapped;
 mod progress;
 mod watcher;
 
@@ -15,7 +17,7 @@ use graphwatch_protos::trace::event::Kind;
 use graphwatch_protos::trace::{Event, LEGACY_STREAM, PINPOINT, copy::Space, is_sticky};
 
 use super::abi::{CuResult, SUCCESS};
-use super::library;
+use super::{contexts, library};
 use crate::crash::{self, termination};
 use crate::sys::{self, PerProcess};
 use crate::{record, settings, writer};
@@ -66,9 +68,18 @@ pub fn follow(event: &mut Event) {
         event.result = Some(watcher.usual_error.load(SeqCst)).filter(|&error| error != SUCCESS).unwrap_or(event.result);
         // If we ended the context because the process is dying, the error must not be what it dies of.
         crash::yield_to_crash();
-    } else if event.result == SUCCESS && watcher.hang_after.is_some() {
-        progress::mark(event);
+    } else if event.result == SUCCESS {
+        grid_ids::prepare(event);
+        if watcher.hang_after.is_some() {
+            progress::mark(event);
+        }
     }
+}
+
+/// Just before a graph is instantiated. `None` when its grid ids are not measured.
+pub fn before_instantiate(thread: &mut record::Thread) -> Option<grid_ids::Begun> {
+    WATCHER.get().filter(|_| !thread.in_flight().is_active())?;
+    grid_ids::begin(contexts::current(&mut thread.contexts))
 }
 
 fn may_have_waited(event: &Event) -> bool {
@@ -122,6 +133,7 @@ pub fn context_ended(context: u32) {
     if let Some(watcher) = WATCHER.get() {
         watcher.catch_up();
         progress::forget(context);
+        grid_ids::forget(context);
         watcher.start_afresh();
     }
 }

@@ -8,27 +8,16 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::SeqCst};
 use graphwatch_protos::trace::Event;
 use graphwatch_protos::trace::event::Kind;
 
+use super::mapped::{self, PerContext};
 use crate::driver::abi::CuResult;
 use crate::driver::library;
 use crate::sys;
 
-const PORTABLE_AND_MAPPED: u32 = 3;
-const RELAXED_CAPTURE_MODE: i32 = 2;
-
-/// Whole pages, since the driver pins them. A word is 1 while its work is unfinished.
+/// A word is 1 while its work is unfinished.
 #[repr(align(4096))]
-struct Words([AtomicU32; 16384]);
+struct Marks([AtomicU32; 16384]);
 
-/// Each context has its own: memory is unpinned when the context that pinned it ends, and another's write would fault.
-struct Marks {
-    /// A context's id, or `FREE`.
-    owner: AtomicU32,
-    words: Box<Words>,
-}
-
-const FREE: u32 = u32::MAX;
-
-static MARKS: sys::List<Marks> = sys::List::new();
+static MARKS: PerContext<Marks> = PerContext::new(|| Box::new(Marks([const { AtomicU32::new(0) }; _])));
 static MARKED: AtomicUsize = AtomicUsize::new(0);
 static HAS_FAILED: AtomicBool = AtomicBool::new(false);
 
@@ -53,17 +42,9 @@ pub fn mark(event: &Event) {
     }
 }
 
-fn marks_of(context: u32) -> &'static Marks {
-    let own = MARKS.iter().find(|marks| marks.owner.load(SeqCst) == context);
-    own.or_else(|| MARKS.iter().find(|marks| marks.owner.compare_exchange(FREE, context, SeqCst, SeqCst).is_ok()))
-        .unwrap_or_else(|| {
-            MARKS.push(Marks { owner: context.into(), words: Box::new(Words([const { AtomicU32::new(0) }; _])) })
-        })
-}
-
 fn try_to_mark(context: u32, stream: u64) -> Result<(), CuResult> {
-    let marks = &marks_of(context).words.0;
-    let on_gpu = address_on_gpu(marks)?;
+    let marks = &MARKS.get(context).unwrap_or_else(|| MARKS.claim(context)).0;
+    let on_gpu = mapped::address_on_gpu(marks)?;
     let index = MARKED.fetch_add(1, SeqCst) % marks.len();
     // A word that is still set from the last time round is shared, and cleared by whichever work finishes first.
     marks[index].store(1, SeqCst);
@@ -71,30 +52,13 @@ fn try_to_mark(context: u32, stream: u64) -> Result<(), CuResult> {
         .inspect_err(|_| marks[index].store(0, SeqCst))
 }
 
-/// The memory is ours and not the driver's, so it can still be read when its context has ended.
-fn address_on_gpu(marks: &[AtomicU32]) -> Result<u64, CuResult> {
-    let (host, mut address) = (marks.as_ptr().addr(), 0);
-    if library::device_pointer(&mut address, host, 0).is_err() {
-        // In any other mode, pinning memory breaks another thread's capture.
-        let mut mode = RELAXED_CAPTURE_MODE;
-        library::exchange_capture_mode(&mut mode)?;
-        _ = library::register_host_memory(host, size_of_val(marks), PORTABLE_AND_MAPPED);
-        library::exchange_capture_mode(&mut mode)?;
-        library::device_pointer(&mut address, host, 0)?;
-    }
-    Ok(address)
-}
-
 /// A number that changes whenever work finishes. `None` when none is unfinished, or that is not known.
 pub fn finished_so_far() -> Option<usize> {
     let marked = MARKED.load(SeqCst);
-    let unfinished = MARKS.iter().flat_map(|marks| &marks.words.0).filter(|mark| mark.load(SeqCst) != 0).count();
+    let unfinished = MARKS.iter().flat_map(|marks| &marks.0).filter(|mark| mark.load(SeqCst) != 0).count();
     (unfinished != 0 && !HAS_FAILED.load(SeqCst)).then(|| marked.wrapping_sub(unfinished))
 }
 
 pub fn forget(context: u32) {
-    for marks in MARKS.iter().filter(|marks| marks.owner.load(SeqCst) == context) {
-        marks.words.0.iter().for_each(|word| word.store(0, SeqCst));
-        marks.owner.store(FREE, SeqCst);
-    }
+    MARKS.release(context, |marks| marks.0.iter().for_each(|word| word.store(0, SeqCst)));
 }

@@ -12,7 +12,7 @@ use graphwatch_protos::trace::{DumpedLaunch, Event, GpuDump, gpu_dump::Cause};
 use graphwatch_protos::vendor;
 
 use super::dump_settings::DumpSettings;
-use super::{driver_thread, progress};
+use super::{driver_thread, grid_ids, progress};
 use crate::core_dump::{self, Facts, Problem};
 use crate::driver::abi::CuResult;
 use crate::driver::contexts;
@@ -184,8 +184,9 @@ impl Watcher {
             Ok(_) => dump.problem = "is of another process".into(),
             Err(problem) => dump.problem = problem,
         }
-        for frame in dump.launches.iter_mut().flat_map(|launch| &mut launch.source) {
-            frame.fingerprint = writer::fingerprint(&frame.file);
+        for launch in &mut dump.launches {
+            launch.graph = grid_ids::graph_of(launch);
+            launch.source.iter_mut().for_each(|frame| frame.fingerprint = writer::fingerprint(&frame.file));
         }
         dump.path = if self.dumps.owns(file) { String::new() } else { file.to_string_lossy().into_owned() };
         self.usual_error.store(dump.launches.first().and_then(usual_error).unwrap_or(0), SeqCst);
