@@ -1,6 +1,5 @@
 //! The matrix products of cuBLAS's own interface: `C = alpha * op(A) * op(B) + beta * C`.
 
-use graphwatch_protos::trace::LibraryCall;
 use graphwatch_protos::trace::library_operand::Role;
 
 use super::matrix::{self, DataType, Matrix};
@@ -102,13 +101,13 @@ fn scalar_bytes(compute: u32, output: DataType) -> u64 {
 /// # Safety
 /// The arguments are those of a call of the library that `bound` belongs to.
 unsafe fn describe(
-    thread: &Thread,
+    thread: &mut Thread,
     bound: &Bound,
     handle: u64,
     [a, b, c]: [Matrix; 3],
     [alpha, beta]: [Scalar; 2],
     scalar_bytes: u64,
-) -> Option<LibraryCall> {
+) -> Option<()> {
     type GetPointerMode = unsafe extern "C" fn(u64, &mut u32) -> Status;
     let (output, mut mode) = (c.operand(Role::Output), 0);
     // SAFETY: that is the query's signature, and the program is about to use the same handle.
@@ -116,15 +115,17 @@ unsafe fn describe(
     if status != 0 || output.span == 0 {
         return None;
     }
-    let mut operands = vec![a.operand(Role::Input), b.operand(Role::Input), output];
+    let call = &mut thread.library_call;
+    call.add([a.operand(Role::Input), b.operand(Role::Input), output]);
     if mode != POINTER_MODE_HOST {
-        operands.extend([alpha, beta].into_iter().filter_map(|scalar| matrix::at(scalar as u64, Role::Input)));
+        call.add([alpha, beta].into_iter().filter_map(|scalar| matrix::at(scalar as u64, Role::Input)));
     }
     // SAFETY: the library is about to read beta from the host, since there is an output to compute.
     if mode != POINTER_MODE_HOST || !unsafe { matrix::is_zero(beta, scalar_bytes) } {
-        operands.push(c.operand(Role::Input));
+        call.add([c.operand(Role::Input)]);
     }
     let [owner, address, bytes] = thread.library_workspace;
-    operands.extend(matrix::workspace(address, bytes).filter(|_| owner == handle));
-    Some(LibraryCall { operands, workspace_unknown: owner != handle })
+    call.add(matrix::workspace(address, bytes).filter(|_| owner == handle));
+    call.finish(owner != handle);
+    Some(())
 }

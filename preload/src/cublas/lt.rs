@@ -1,11 +1,11 @@
 //! cuBLASLt's matrix product: `D = epilogue(alpha * op(A) * op(B) + beta * C)`.
 
 use graphwatch_protos::trace::library_operand::Role;
-use graphwatch_protos::trace::{LibraryCall, LibraryOperand};
 
 use super::matrix::{self, DataType, Matrix};
 use super::wrap::{Bound, Status, functions};
 use crate::interpose::Foreign;
+use crate::record::RawCall;
 
 /// `cublasLtMatrixLayoutAttribute_t`.
 mod layout {
@@ -46,11 +46,13 @@ functions! {
     cublasLtMatmul = () => (
         handle: u64, descriptor: u64, alpha: *const u8, a: u64, layout_a: u64, b: u64, layout_b: u64, beta: *const u8,
         c: u64, layout_c: u64, d: u64, layout_d: u64, algorithm: u64, workspace: u64, workspace_bytes: u64, stream: u64
-    ) |_thread, bound, _each| {
+    ) |thread, bound, _each| {
         let matrices = [(a, layout_a), (b, layout_b), (c, layout_c), (d, layout_d)];
-        let mut operands = describe(bound, descriptor, matrices, [alpha, beta])?;
-        operands.extend(matrix::workspace(workspace, workspace_bytes));
-        Some(LibraryCall { operands, workspace_unknown: false })
+        let call = &mut thread.library_call;
+        describe(call, bound, descriptor, matrices, [alpha, beta])?;
+        call.add(matrix::workspace(workspace, workspace_bytes));
+        call.finish(false);
+        Some(())
     };
 }
 
@@ -99,17 +101,18 @@ impl Descriptor {
 /// # Safety
 /// The arguments are those of a call of the library that `bound` belongs to.
 unsafe fn describe(
+    call: &mut RawCall,
     bound: &Bound,
     descriptor: u64,
     [a, b, c, d]: [(u64, u64); 4],
     [alpha, beta]: [*const u8; 2],
-) -> Option<Vec<LibraryOperand>> {
+) -> Option<()> {
     // SAFETY: the caller's promise.
     let descriptor = unsafe { Descriptor::new(bound.queries[0], descriptor) }?;
     // SAFETY: as above.
     let matrix = |(address, layout)| unsafe { Descriptor::new(bound.queries[1], layout) }?.matrix(address);
     let (a, output) = (matrix(a)?, matrix(d)?.operand(Role::Output));
-    let mut operands = vec![a.operand(Role::Input), matrix(b)?.operand(Role::Input), output];
+    call.add([a.operand(Role::Input), matrix(b)?.operand(Role::Input), output]);
 
     // The modes are: both on the host, two with both on the device, and two with alpha alone on the device.
     let mode = descriptor.get::<u32>(product::POINTER_MODE)?;
@@ -117,14 +120,14 @@ unsafe fn describe(
     // SAFETY: in these modes the library is about to read beta from the host, since there is an output to compute.
     let beta_is_zero =
         mode == 3 || (matches!(mode, 0 | 4) && output.span != 0 && unsafe { matrix::is_zero(beta, scale_bytes) });
-    operands.extend(matrix::at(alpha as u64, Role::Input).filter(|_| mode != 0));
-    operands.extend(matrix::at(beta as u64, Role::Input).filter(|_| matches!(mode, 1 | 2)));
+    call.add(matrix::at(alpha as u64, Role::Input).filter(|_| mode != 0));
+    call.add(matrix::at(beta as u64, Role::Input).filter(|_| matches!(mode, 1 | 2)));
     if !beta_is_zero && c.0 != 0 {
-        operands.push(matrix(c)?.operand(Role::Input));
+        call.add([matrix(c)?.operand(Role::Input)]);
     }
 
     let flags = descriptor.get::<u32>(product::EPILOGUE)?;
-    let mut add = |attribute, role| operands.extend(descriptor.get(attribute).and_then(|at| matrix::at(at, role)));
+    let mut add = |attribute, role| call.add(descriptor.get(attribute).and_then(|at| matrix::at(at, role)));
     if flags & (epilogue::READS_BIAS | epilogue::WRITES_BIAS_GRADIENT) != 0 {
         add(product::BIAS, if flags & epilogue::READS_BIAS != 0 { Role::Input } else { Role::Output });
     }
@@ -136,5 +139,5 @@ unsafe fn describe(
         product::SCALES.into_iter().for_each(|attribute| add(attribute, Role::Input));
         product::SCALE_OUTPUTS.into_iter().for_each(|attribute| add(attribute, Role::Output));
     }
-    Some(operands)
+    Some(())
 }

@@ -5,9 +5,6 @@
 use std::ffi::CStr;
 use std::sync::OnceLock;
 
-use graphwatch_protos::trace::LibraryCall;
-use prost::Message;
-
 use crate::interpose::{self, Entry};
 use crate::record::{self, Thread};
 use crate::settings;
@@ -64,8 +61,9 @@ impl Function {
     }
 }
 
-/// Makes the call, during which this thread's launches carry what `describe` says. An outer call's description stays.
-pub fn call(describe: impl FnOnce(&mut Thread) -> Option<LibraryCall>, real: impl FnOnce() -> Status) -> Status {
+/// Makes the call, during which this thread's launches carry what `describe` has put in `library_call`, unless that gave
+/// up. An outer call's description stays.
+pub fn call(describe: impl FnOnce(&mut Thread) -> Option<()>, real: impl FnOnce() -> Status) -> Status {
     struct Described;
     impl Drop for Described {
         fn drop(&mut self) {
@@ -73,8 +71,10 @@ pub fn call(describe: impl FnOnce(&mut Thread) -> Option<LibraryCall>, real: imp
         }
     }
     let _described = record::with_recorder(|thread| {
-        let call = thread.library_call.is_empty().then(|| describe(thread))??;
-        call.encode_raw(&mut thread.library_call);
+        if thread.library_call.bytes().is_empty().then(|| describe(thread))?.is_none() {
+            thread.library_call.clear();
+            return None;
+        }
         Some(Described)
     });
     real()

@@ -98,7 +98,7 @@ impl Done<'_> {
     pub unsafe fn launch(&mut self, params: &KernelParams) -> Kind {
         let payload = &mut self.thread.payload;
         let layout = layout_of(&mut self.thread.kernels, params.function, self.event.result);
-        let (KernelLayout { kernel, image, .. }, call) = (layout, &self.thread.library_call);
+        let (KernelLayout { kernel, image, .. }, call) = (layout, self.thread.library_call.bytes());
         let header =
             LaunchHeader { kernel, image, grid: params.grid, block: params.block, call_bytes: call.len() as u32 };
         payload.extend(header.to_bytes());

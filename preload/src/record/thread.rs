@@ -6,12 +6,12 @@ use std::sync::Arc;
 use graphwatch_protos::trace::Event;
 use graphwatch_protos::trace::event::Kind;
 
-use super::Cache;
 use super::channel::{Outcome, Producer, Record};
 use super::in_flight::InFlight;
 use super::intern::{self, KernelLayout};
 use super::native_stack::NativeStacks;
 use super::python_stack::{PythonStacks, is_native_program, python_arrived};
+use super::{Cache, RawCall};
 use crate::settings;
 use crate::sys::loaded::Unloads;
 use crate::sys::{self, now};
@@ -40,8 +40,7 @@ pub struct Thread {
     pub contexts: Cache<u32>,
     /// By `CUfunction` or `CUkernel`.
     pub kernels: Cache<KernelLayout>,
-    /// The encoded `LibraryCall` that this thread is in, if any.
-    pub library_call: Vec<u8>,
+    pub library_call: RawCall,
     /// The wrappers of library functions, by call site.
     pub library_functions: Cache<usize>,
     pub unloads: Unloads,
@@ -64,7 +63,7 @@ impl Thread {
             payload: Vec::new(),
             contexts: Cache::default(),
             kernels: Cache::default(),
-            library_call: Vec::new(),
+            library_call: RawCall::default(),
             library_functions: Cache::default(),
             unloads: Unloads::default(),
             library_workspace: [0; 3],

@@ -1,6 +1,6 @@
 //! Turns a launch's raw bytes into an `Arguments` definition and its details, once an epoch for each distinct set.
 
-use graphwatch_protos::trace::{ArgumentDetails, Arguments, LibraryCall, Parameter, SMALL_PARAMETER_BYTES};
+use graphwatch_protos::trace::{ArgumentDetails, Arguments, Parameter, SMALL_PARAMETER_BYTES};
 use prost::Message;
 use rustc_hash::FxHashMap;
 
@@ -9,6 +9,7 @@ use super::noise::{Noise, differences};
 use super::ranges::Ranges;
 use super::raw_launch::{LaunchHeader, RawLaunch};
 use crate::code::CodeTable;
+use crate::record::RawCall;
 use crate::record::intern::ParameterSlot;
 
 /// All that is written about a set of arguments, before it has an id.
@@ -159,7 +160,7 @@ impl ArgumentTable {
 
     fn details(&self, launch: &RawLaunch) -> ArgumentDetails {
         let code = self.codes.known(launch.header.image, launch.header.kernel).unwrap_or(0);
-        let call = LibraryCall::decode(launch.call).ok().filter(|_| !launch.call.is_empty());
+        let call = RawCall::parse(launch.call);
         let mut details = ArgumentDetails { code, call, ..ArgumentDetails::default() };
         if self.codes.has_instructions(code) {
             let whole = ParameterSlot { offset: 0, size: launch.packed.len() };

@@ -3,7 +3,7 @@
 use crate::record::intern::{self, ParameterSlot};
 
 /// The start of a launch's payload. The packed arguments follow, unless they could not be read, and then any
-/// `LibraryCall`.
+/// `RawCall`.
 pub struct LaunchHeader {
     /// An id in [`intern::KERNELS`].
     pub kernel: u32,
