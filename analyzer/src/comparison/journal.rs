@@ -148,10 +148,7 @@ impl Journal {
     pub fn follow(&mut self, step: &Step, graphs: &Graphs, definitions: &Definitions) {
         match &step.effect {
             _ if self.is_full => {}
-            Effect::Ran(work, _) => {
-                self.newer.accesses.extend(work.accesses.iter().map(PlainAccess::of));
-                self.add(Entry::Ran(work.call, work.action.clone(), work.accesses.len()), weight(work));
-            }
+            Effect::Ran(work, _) => self.add_work(work),
             Effect::Instantiated(id) => graphs.get(*id).into_iter().for_each(|graph| self.add_graph(graph)),
             Effect::Replayed(id, _) => {
                 graphs.get(*id).into_iter().for_each(|graph| self.add_replay(graph, &step.call, definitions));
@@ -166,9 +163,21 @@ impl Journal {
         }
     }
 
+    /// The accesses go to cold memory, and come last so that copying the entry does not wait for those stores.
     #[inline]
+    fn add_work(&mut self, work: &Work) {
+        self.newer.entries.push(Entry::Ran(work.call, work.action.clone(), work.accesses.len()));
+        self.newer.accesses.extend(work.accesses.iter().map(PlainAccess::of));
+        self.count(weight(work));
+    }
+
     fn add(&mut self, entry: Entry, work: usize) {
         self.newer.entries.push(entry);
+        self.count(work);
+    }
+
+    #[inline]
+    fn count(&mut self, work: usize) {
         self.newer.work += work;
         if self.is_waiting && self.newer.work >= self.most_work / 4 / OLDER_SEGMENTS {
             self.begin_segment();
@@ -179,6 +188,7 @@ impl Journal {
     /// Takes over the memory of the oldest segment, if that is now one too many.
     #[cold]
     fn begin_segment(&mut self) {
+        let room = (self.newer.entries.capacity(), self.newer.accesses.capacity());
         self.older.push_back(std::mem::take(&mut self.newer));
         if self.older.len() > OLDER_SEGMENTS
             && let Some(Segment { mut entries, mut accesses, .. }) = self.older.pop_front()
@@ -187,6 +197,8 @@ impl Journal {
             accesses.clear();
             (self.newer, self.has_dropped) = (Segment { entries, accesses, ..Segment::default() }, true);
         }
+        self.newer.entries.reserve_exact(room.0);
+        self.newer.accesses.reserve_exact(room.1);
     }
 
     #[cold]

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use super::{CHECK_INDICES, KEEP_ALLOCATED, REFRESH};
 use crate::dataflow::{DeadUse, End};
 use crate::finding::{Finding, MOST_SITES, Severity};
+use crate::knowledge::kernels::Invocation;
 use crate::model::{Action, Buffer, Call, Graph, StreamPosition, Work};
 use crate::process::Process;
 use crate::rules::pinpoint::inputs::{self, Input, Inputs};
@@ -15,7 +16,13 @@ const MOST_LAUNCHES: usize = 16;
 struct Launch {
     call: Call,
     moment: StreamPosition,
-    action: Action,
+    invocation: Rc<Invocation>,
+}
+
+impl Launch {
+    fn action(&self) -> Action {
+        Action::Kernel(Some(self.invocation.clone()))
+    }
 }
 
 #[derive(Default)]
@@ -28,7 +35,7 @@ pub struct UnfinishedWork {
 impl UnfinishedWork {
     pub fn follow(&mut self, process: &Process, work: &Work, moment: StreamPosition, freed: &VecDeque<Rc<Buffer>>) {
         let Some(invocation) = work.action.invocation() else { return };
-        let launch = || Launch { call: work.call, moment, action: work.action.clone() };
+        let launch = || Launch { call: work.call, moment, invocation: invocation.clone() };
         if self.launches.len() == MOST_LAUNCHES {
             self.launches.pop_back();
         }
@@ -62,7 +69,8 @@ impl UnfinishedWork {
         let mut finding = Finding::new(Severity::Error, format!("the GPU faulted with {error}"), CHECK_INDICES);
 
         if let Some((launch, buffer)) = self.dangling.as_ref().filter(|(launch, _)| is_pending(launch.moment)) {
-            let label = format!("{} was given a freed {}", launch.action.name(&process.definitions), buffer.describe());
+            let label =
+                format!("{} was given a freed {}", launch.action().name(&process.definitions), buffer.describe());
             finding = blame_free(finding.at(process, &launch.call, label), process, buffer.address, buffer.freed());
         }
         if let Some(graph) = graphs.first() {
@@ -74,12 +82,13 @@ impl UnfinishedWork {
             let line = process.definitions.user_line(launch.call.stack);
             if finding.sites.len() < 4 && !lines.contains(&line) {
                 lines.push(line);
-                let label = format!("{} was not yet known to have finished", launch.action.name(&process.definitions));
+                let label =
+                    format!("{} was not yet known to have finished", launch.action().name(&process.definitions));
                 finding = finding.at(process, &launch.call, label);
             }
         }
         let names = graphs.iter().take(MOST_LAUNCHES).map(|graph| graph.id.to_string());
-        let mut names: Vec<_> = names.chain(launches.iter().map(|it| it.action.name(&process.definitions))).collect();
+        let mut names: Vec<_> = names.chain(launches.iter().map(|it| it.action().name(&process.definitions))).collect();
         names.dedup();
         if names.len() > 1 {
             finding = finding.note(format!("the latest work since the last good sync: {}", names.join(", ")));
