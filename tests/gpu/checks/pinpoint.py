@@ -17,7 +17,8 @@ from pathlib import Path
 from _watched import run_check
 
 SOURCE = Path(__file__).with_name("_faults.cu")
-NODE = "node 137 of"
+# A message starts so only when the node is certain, which it is not once the warp of a store has exited.
+NODE, LIKELY_NODE = '"node 137 of', "node 137 of"
 LIGHT = "skip_nonrelocated_elf_images,skip_global_memory,skip_shared_memory,skip_local_memory,skip_constbank_memory"
 USERS = {"CUDA_ENABLE_COREDUMP_ON_EXCEPTION": "1", "CUDA_COREDUMP_GENERATION_FLAGS": LIGHT}
 
@@ -36,7 +37,7 @@ class Case:
 CASES = {
     "load": Case("load", "graph", (NODE, "it read 0x", "256 GiB before the start", "<- load")),
     "no_lines": Case("load", "graph", (NODE, "it read 0x", "-lineinfo"), program="plain"),
-    "store": Case("store", "second_graph", (NODE, "graph 2", "<- store")),
+    "store": Case("store", "second_graph", (LIKELY_NODE, "graph 2", "<- store")),
     "misaligned": Case("misaligned", "polled", (NODE, "a misaligned address", "at offset 1 of", "<- misaligned")),
     "assert": Case("assert", "graph", (NODE, "assertion", "<- assert")),
     "trap": Case("trap", "graph", (NODE, "a trap", "<- trap")),

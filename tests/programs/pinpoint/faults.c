@@ -343,9 +343,9 @@ int main(int argc, char **argv) {
   dump_bytes = fread(dump, 1, sizeof dump, file);
   CUcontext context = start_cuda();
   if (getenv("NO_JIT")) simIntercept("cuModuleLoadData", refuse_once);
-  stream = new_stream();
-  gather = load_function(GATHER_PTX, GATHER);
   out = new_buffer(16), rows = new_buffer(32), table = new_buffer(4 << 20);
+  gather = load_function(GATHER_PTX, GATHER);
+  stream = new_stream();
   adapt_dump(context);
   return run_scenario(scenarios, COUNT(scenarios), argc, argv);
 }

@@ -194,7 +194,7 @@ impl Launches {
         if is_estimated {
             suspects.sort_by_key(|suspect| !fits(suspect));
         }
-        let clue = match (is_estimated, by_arguments || is_measured) {
+        let clue = match (is_estimated, by_arguments || (is_measured && suspects.len() == 1)) {
             (true, _) => Clue::Estimate,
             (false, true) => Clue::Arguments,
             (false, false) => Clue::None,

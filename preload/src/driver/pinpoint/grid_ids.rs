@@ -5,7 +5,7 @@
 //! instantiation, on a stream of its own, and stores its `%gridid`. Nothing waits for it.
 
 use std::ffi::CStr;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
 
 use graphwatch_protos::trace::event::Kind;
 use graphwatch_protos::trace::{DumpedLaunch, Event, GraphGridIds};
@@ -14,6 +14,7 @@ use super::mapped::{self, PerContext};
 use super::progress;
 use crate::driver::abi::CuResult;
 use crate::driver::{contexts, library};
+use crate::record;
 
 const KERNEL: &CStr = c"graphwatch_grid_id";
 const PTX: &CStr = c"
@@ -39,6 +40,7 @@ struct Reading {
     exec: AtomicU64,
     before: AtomicU64,
     after: AtomicU64,
+    exclusive: AtomicBool,
 }
 
 #[repr(align(4096))]
@@ -51,16 +53,25 @@ struct Meter {
     on_gpu: AtomicU64,
 }
 
-// SAFETY: a `Meter` is all integers. It is too large to be built on one of the program's stacks.
+// SAFETY: a `Meter` is all integers and flags. It is too large to be built on one of the program's stacks.
 static METERS: PerContext<Meter> = PerContext::new(|| unsafe { Box::new_zeroed().assume_init() });
 
+/// Of all threads, that have succeeded.
+static CALLS: AtomicU64 = AtomicU64::new(0);
+
 /// For a call that has succeeded. Loading a module can wait for running kernels, which may be waiting for this thread.
-/// So the kernel is loaded before the context's first work, or never.
-pub fn prepare(event: &Event) {
-    let is_set_up = matches!(event.kind, Some(Kind::Alloc(_) | Kind::ModuleLoad(_) | Kind::StreamCreate(_)));
-    if (is_set_up || progress::is_queued_work(event)) && event.context != 0 && METERS.get(event.context).is_none() {
-        let meter = METERS.claim(event.context);
-        if is_set_up {
+/// So the kernel is loaded before the context's first work, or never. A green context shares its modules with another.
+pub fn follow(event: &Event) {
+    CALLS.fetch_add(1, SeqCst);
+    let (context, may_load) = match &event.kind {
+        Some(Kind::Alloc(_) | Kind::ModuleLoad(_)) => (event.context, true),
+        Some(Kind::GreenContext(green)) => (green.context, false),
+        _ if progress::is_queued_work(event) => (event.context, false),
+        _ => return,
+    };
+    if context != 0 && METERS.get(context).is_none() {
+        let meter = METERS.claim(context);
+        if may_load {
             _ = meter.load();
         }
     }
@@ -71,6 +82,7 @@ pub fn prepare(event: &Event) {
 pub struct Begun {
     meter: &'static Meter,
     reading: &'static Reading,
+    calls: u64,
 }
 
 /// Just before an instantiation.
@@ -79,9 +91,11 @@ pub fn begin(context: u32) -> Option<Begun> {
     let has_run = |index: usize| meter.readings[index % GRAPHS].before.load(SeqCst) != 0;
     let next = |index: usize| index.checked_sub(MOST_UNFINISHED).is_none_or(has_run).then_some(index + 1);
     let reading = &meter.readings[meter.taken.try_update(SeqCst, SeqCst, next).ok()? % GRAPHS];
+    let calls = CALLS.load(SeqCst);
     reading.clear();
-    meter.store_id(&reading.before).ok()?;
-    Some(Begun { meter, reading })
+    // A launch that failed must not pass for one that has yet to run.
+    meter.store_id(&reading.before).inspect_err(|_| reading.before.store(1, SeqCst)).ok()?;
+    Some(Begun { meter, reading, calls })
 }
 
 impl Begun {
@@ -89,6 +103,8 @@ impl Begun {
     pub fn end(self, exec: u64) {
         self.reading.exec.store(exec, SeqCst);
         _ = self.meter.store_id(&self.reading.after);
+        let is_alone = record::calls_in_flight().next().is_none() && CALLS.load(SeqCst) == self.calls;
+        self.reading.exclusive.store(is_alone, SeqCst);
     }
 }
 
@@ -99,10 +115,12 @@ pub fn graph_of(launch: &DumpedLaunch) -> Option<GraphGridIds> {
         exec: reading.exec.load(SeqCst),
         before: reading.before.load(SeqCst),
         after: reading.after.load(SeqCst),
+        exclusive: reading.exclusive.load(SeqCst),
     });
-    let mut graphs = graphs.filter(|ids| (1..launch.grid_id).contains(&ids.before) && launch.grid_id < ids.after);
-    // Instantiations on two threads can overlap.
-    graphs.next().filter(|_| graphs.next().is_none())
+    let mut around = graphs.clone().filter(|it| (1..launch.grid_id).contains(&it.before) && launch.grid_id < it.after);
+    // Instantiations on two threads can overlap, and a graph that was destroyed while it ran can lose its handle.
+    let graph = around.next().filter(|_| around.next().is_none())?;
+    graphs.clone().all(|other| other.exec != graph.exec || other.before <= graph.before).then_some(graph)
 }
 
 /// The kernel and the stream are gone with their context.

@@ -69,7 +69,7 @@ pub fn follow(event: &mut Event) {
         // If we ended the context because the process is dying, the error must not be what it dies of.
         crash::yield_to_crash();
     } else if event.result == SUCCESS {
-        grid_ids::prepare(event);
+        grid_ids::follow(event);
         if watcher.hang_after.is_some() {
             progress::mark(event);
         }
