@@ -23,10 +23,10 @@ fn timings(finished: &Finished) -> Vec<[u64; 3]> {
 #[test]
 fn every_long_replay_is_timed_and_a_stated_sample_of_short_ones() {
     let finished = scenario("long_and_short").succeed();
-    assert_eq!(timings(&finished), [[1000, 1000, 5000], [1000, 25, 100]]);
+    assert_eq!(timings(&finished), [[1000, 1000, 5000], [1000, 7, 100]]);
     let coverage = finished.analyze().json["coverage"].take();
-    assert_eq!(coverage["timed_replays"], 1025);
-    assert!(coverage["limits"].to_string().contains("1025 of 2000 replays were timed"), "{coverage}");
+    assert_eq!(coverage["timed_replays"], 1007);
+    assert!(coverage["limits"].to_string().contains("1007 of 2000 replays were timed"), "{coverage}");
     let apis = finished.trace().only_process().apis().join(" ");
     assert!(!apis.contains("cuEvent"), "the recorder's own calls are not the program's");
 }

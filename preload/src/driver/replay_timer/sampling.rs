@@ -6,6 +6,8 @@ use crate::sys::now;
 
 /// One measurement costs the launching thread about 30 microseconds in a server, where the driver's code is cold.
 const NANOSECONDS_PER_MEASUREMENT: u64 = 4_000_000;
+/// Shorter graphs are those of a program that waits for the CPU, so their sample costs a quarter as much.
+const NANOSECONDS_PER_SAMPLE: u64 = 4 * NANOSECONDS_PER_MEASUREMENT;
 const MAX_INTERVAL: u64 = 1024;
 /// Until the first time has been read, the interval doubles up to this.
 const MAX_BLIND_INTERVAL: u64 = 16;
@@ -43,7 +45,10 @@ impl Sampler {
     }
 
     pub fn measured(&mut self, nanoseconds: u64) {
-        self.interval = NANOSECONDS_PER_MEASUREMENT.div_ceil(nanoseconds.max(1)).min(MAX_INTERVAL);
+        self.interval = match nanoseconds {
+            NANOSECONDS_PER_MEASUREMENT.. => 1,
+            _ => NANOSECONDS_PER_SAMPLE.div_ceil(nanoseconds.max(1)).min(MAX_INTERVAL),
+        };
         self.is_measured = true;
     }
 }
