@@ -54,7 +54,7 @@ The finding leads with the faulting library, offset and build id, and with what 
 GPU memory, or a range that was freed, unmapped or unloaded, with the line that did so. Then come the native and
 Python stacks, the line that started a child, the driver calls in flight, open captures, versions, and each thread's
 last calls. Recent compiles and allocator churn are shown as context, since the trace cannot prove that they caused
-the crash.
+the crash. After a sticky GPU error they are left out, and an abort points to the call that first returned the error.
 
 For a compiler, the input is copied to a folder beside the trace, and the finding has a command that runs it again.
 
