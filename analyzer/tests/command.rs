@@ -95,6 +95,19 @@ fn a_mistyped_option_is_named_with_what_was_meant() {
 }
 
 #[test]
+fn a_path_that_has_no_effect_is_pointed_out() {
+    let examples = Path::new(env!("CARGO_MANIFEST_DIR")).join("../examples");
+    let trace = fs::read(examples.join("traces/anneal.bug.pb")).unwrap();
+    let said = |option, value| run(&[("trace.pb", &trace)], &["analyze", "--no-perfetto", option, value]).2;
+    assert!(said("--ignore", "graph-use-after-free:anneal.pi").contains("has a frame at anneal.pi"));
+    assert!(said("--path-map", "/cluster=.").contains("--path-map led to no file"));
+    assert_eq!(said("--ignore", "graph-use-after-free:anneal.py"), "");
+    assert_eq!(said("--ignore", "crash:other.py"), "");
+    let mapping = format!("/opt/walkthrough={}", examples.join("walkthrough").display());
+    assert_eq!(said("--path-map", &mapping), "");
+}
+
+#[test]
 fn a_closed_pipe_is_no_error_and_a_full_disk_is() {
     let (reader, writer) = std::io::pipe().unwrap();
     drop(reader);

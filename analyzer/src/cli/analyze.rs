@@ -82,6 +82,7 @@ impl<'a> Analysis<'a> {
         };
         let (mut report, first_pass) = pipeline::analyze(&index, &wanted, &terminal::progress_bar("analyzing"))?;
         reference.map_or(Ok(()), |reference| reference.check_likeness(&mut report))?;
+        report.unused_paths.iter().for_each(terminal::note);
         // A run in which nothing was checked must not empty the baseline.
         if let Some(baseline) = self.baseline_to_write.as_ref().filter(|_| !report.is_empty()) {
             let findings = counted(baseline.rewrite(&report)? as u64, "finding");

@@ -24,6 +24,17 @@ impl Filter {
         (self.only.is_empty() || self.only.contains(&finding.rule))
             && !self.ignore.iter().any(|ignore| ignore.covers(finding))
     }
+
+    /// A sentence for each place that matches no finding, though its rule has some. It is probably mistyped.
+    pub(super) fn unmatched(&self, kept: &[ShownFinding], ignored: &[ShownFinding]) -> Vec<String> {
+        let describe = |ignore: &Ignore| {
+            let (rule, path) = (ignore.rule, ignore.path.as_ref()?.display());
+            let line = ignore.line.map_or_else(String::new, |line| format!(":{line}"));
+            (kept.iter().any(|it| it.rule == rule) && !ignored.iter().any(|it| ignore.covers(it)))
+                .then(|| format!("--ignore left nothing out: no {rule} finding has a frame at {path}{line}"))
+        };
+        self.ignore.iter().filter_map(describe).collect()
+    }
 }
 
 impl Ignore {

@@ -38,6 +38,9 @@ pub struct Report {
     findings: Vec<ShownFinding>,
     #[serde(skip)]
     ignored_ids: Vec<String>,
+    /// Sentences on the paths in options that had no effect.
+    #[serde(skip)]
+    pub(crate) unused_paths: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     baseline: Option<BaselineUse>,
     #[doc(hidden)]
@@ -126,7 +129,13 @@ impl Report {
         let shown = |(finding, id)| ShownFinding::new(finding, id, processes, stacks);
         let (findings, ignored): (Vec<_>, Vec<_>) =
             findings.into_iter().zip(ids).map(shown).partition(|finding| filter.keeps(finding));
+        let mut unused_paths = filter.unmatched(&findings, &ignored);
+        if stacks.mappings_have_failed() {
+            unused_paths
+                .push("--path-map led to no file: RECORDED must begin a recorded path, and LOCAL hold the rest".into());
+        }
         Self {
+            unused_paths,
             schema: SCHEMA,
             summary: Totals::new(input, processes, ignored.len()),
             findings,

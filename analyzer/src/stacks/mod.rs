@@ -79,6 +79,10 @@ pub struct StackReader {
 }
 
 impl StackReader {
+    pub(crate) fn mappings_have_failed(&self) -> bool {
+        self.sources.mappings_have_failed()
+    }
+
     pub fn new(mappings: &[PathMapping]) -> Self {
         Self { sources: Sources::new(mappings.to_vec()), symbolizer: Symbolizer::default() }
     }

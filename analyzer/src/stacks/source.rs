@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::SystemTime;
 
 use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
@@ -39,6 +40,8 @@ pub enum Proof {
 pub struct Sources {
     mappings: Vec<PathMapping>,
     lines: FxHashMap<(String, Proof), Option<SourceFile>>,
+    has_mapped: AtomicBool,
+    has_missed: AtomicBool,
 }
 
 struct SourceFile {
@@ -48,17 +51,23 @@ struct SourceFile {
 
 impl Sources {
     pub fn new(mappings: Vec<PathMapping>) -> Self {
-        Self { mappings, lines: FxHashMap::default() }
+        Self { mappings, lines: FxHashMap::default(), has_mapped: false.into(), has_missed: false.into() }
     }
 
     /// Where a recorded file may be now: under each mapping, or at its own path.
     pub fn candidates(&self, recorded: &str) -> Vec<PathBuf> {
         let recorded = Path::new(recorded);
         let mapped = |mapping: &PathMapping| Some(mapping.local.join(recorded.strip_prefix(&mapping.recorded).ok()?));
-        let mut paths: Vec<_> = self.mappings.iter().filter_map(mapped).collect();
-        paths.push(recorded.to_owned());
-        paths.retain(|path| path.is_file());
+        let mut paths: Vec<_> = self.mappings.iter().filter_map(mapped).filter(|path| path.is_file()).collect();
+        self.has_mapped.fetch_or(!paths.is_empty(), Relaxed);
+        paths.extend(recorded.is_file().then(|| recorded.to_owned()));
+        self.has_missed.fetch_or(paths.is_empty(), Relaxed);
         paths
+    }
+
+    /// Whether files were missing, and the mappings led to none.
+    pub(crate) fn mappings_have_failed(&self) -> bool {
+        !self.mappings.is_empty() && self.has_missed.load(Relaxed) && !self.has_mapped.load(Relaxed)
     }
 
     /// Whether the file is where it should be, but is not what ran, so that its line numbers may mislead.
