@@ -13,7 +13,7 @@ const POINTER_MODE_HOST: u32 = 0;
 type Scalar = *const u8;
 
 functions! {
-    queries [c"cublasGetPointerMode_v2"; 2];
+    queries [c"cublasGetPointerMode_v2"; _];
 
     cublasSetWorkspace_v2 = () => (handle: u64, address: u64, bytes: u64) |thread, _bound, _each| {
         thread.library_workspace = [handle, address, bytes];

@@ -3,6 +3,8 @@
 use graphwatch_protos::trace::LibraryOperand;
 use graphwatch_protos::trace::library_operand::Role;
 
+use crate::record::Extent;
+
 /// A `cudaDataType`.
 #[derive(Clone, Copy, PartialEq, Eq, Default)]
 #[repr(transparent)]
@@ -46,7 +48,11 @@ pub struct Matrix {
 
 impl Matrix {
     pub fn operand(&self, role: Role) -> LibraryOperand {
-        let Self { address, rows, columns, leading_dimension, batch, stride, .. } = *self;
+        self.extent().operand(self.address, role)
+    }
+
+    pub fn extent(&self) -> Extent {
+        let Self { rows, columns, leading_dimension, batch, stride, .. } = *self;
         let [rows, columns, leading_dimension, batch, stride] =
             [rows, columns, leading_dimension, batch, stride].map(i128::from);
         let elements = (batch - 1) * stride + (columns - 1) * leading_dimension + rows;
@@ -54,7 +60,7 @@ impl Matrix {
         let span = u64::try_from(elements).ok().and_then(|elements| elements.checked_mul(self.data_type.bytes()));
         let span = span.filter(|_| is_sensible).unwrap_or(0);
         let dense = span != 0 && Some(elements) == (rows * columns).checked_mul(batch);
-        LibraryOperand { role: role.into(), address, span, dense }
+        Extent { span, dense }
     }
 }
 

@@ -13,16 +13,19 @@ use crate::sys;
 pub type Status = u32;
 const NOT_INITIALIZED: Status = 1;
 pub const VERSIONS: usize = 2;
+const QUERIES: usize = 4;
 
 /// A real function, with the library's own queries that describing its calls needs.
 pub struct Bound {
     pub real: usize,
-    pub queries: [usize; 2],
+    pub queries: [usize; QUERIES],
+    /// Its place among the versions.
+    pub slot: usize,
 }
 
 pub struct Function {
     pub name: &'static CStr,
-    pub query_names: [&'static CStr; 2],
+    pub query_names: [&'static CStr; QUERIES],
     pub wrappers: fn() -> [usize; VERSIONS],
     pub bound: [OnceLock<Bound>; VERSIONS],
 }
@@ -30,15 +33,15 @@ pub struct Function {
 impl Function {
     /// The address to call in place of `real`. With no wrapper left, the function goes undescribed.
     pub fn wrap(&self, real: usize) -> usize {
-        let [Some(first), Some(second)] = self.query_names.map(|name| interpose::lookup_near(real, name)) else {
+        let queries = self.query_names.map(|name| interpose::lookup_near(real, name).unwrap_or(0));
+        if queries.contains(&0) {
             return real;
-        };
-        let queries = [first, second];
-        let is_free = |slot: &OnceLock<Bound>| {
-            let bound = slot.get_or_init(|| Bound { real, queries });
+        }
+        let is_free = |&slot: &usize| {
+            let bound = self.bound[slot].get_or_init(|| Bound { real, queries, slot });
             (bound.real, bound.queries) == (real, queries)
         };
-        let slot = self.bound.iter().position(is_free).filter(|_| settings::keeps_code());
+        let slot = (0..VERSIONS).find(is_free).filter(|_| settings::keeps_code());
         slot.map_or(real, |slot| (self.wrappers)()[slot])
     }
 
@@ -81,7 +84,7 @@ pub fn call(describe: impl FnOnce(&mut Thread) -> Option<()>, real: impl FnOnce(
 }
 
 /// Defines `FOREIGN`, and exports each symbol. An entry lists the symbols that share a signature, each with a constant
-/// for its description, which also sees the arguments, the thread and the library's two queries.
+/// for its description, which also sees the arguments, the thread and the library's queries.
 macro_rules! functions {
     (
         queries $queries:expr;

@@ -5,6 +5,8 @@
 
 use rustc_hash::FxHashMap;
 
+use crate::sys::prefetch;
+
 /// A cache starts over at this size.
 const MAX_ENTRIES: usize = 1 << 15;
 
@@ -48,6 +50,14 @@ impl<V: Copy> Cache<V> {
         let index = *self.indexes.get(&key)?;
         self.move_to(index);
         Some(self.entries[index as usize].value)
+    }
+
+    /// For large values. By the time that the likely next one is needed, it is near the processor.
+    #[inline]
+    pub fn prefetch_next(&self) {
+        let next = self.entries.get(self.latest as usize).map_or(0, |latest| latest.next as usize);
+        let entry = self.entries.as_ptr().wrapping_add(next).addr();
+        (0..=size_of::<Entry<V>>().div_ceil(64)).for_each(|line| prefetch::to_read(entry + 64 * line));
     }
 
     /// For a key that [`Self::get`] has just failed to find.

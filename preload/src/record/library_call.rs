@@ -1,6 +1,32 @@
 //! The operands of the library call that a thread is in, in a form that costs it no allocation and no encoding.
 
+use graphwatch_protos::trace::library_operand::Role;
 use graphwatch_protos::trace::{LibraryCall, LibraryOperand};
+
+/// As in [`LibraryOperand`].
+#[derive(Clone, Copy, Default)]
+pub struct Extent {
+    pub span: u64,
+    pub dense: bool,
+}
+
+impl Extent {
+    pub fn operand(self, address: u64, role: Role) -> LibraryOperand {
+        LibraryOperand { role: role.into(), address, span: self.span, dense: self.dense }
+    }
+}
+
+/// What the descriptors of a cuBLASLt product say.
+#[derive(Clone, Copy, Default)]
+pub struct ProductLayout {
+    /// Of A, B, C and D. `None` for what is no matrix.
+    pub extents: [Option<Extent>; 4],
+    pub pointer_mode: u32,
+    /// The size of alpha and beta.
+    pub scalar_bytes: u8,
+    /// The addresses of the bias, the auxiliary matrix and the scales, as far as they are in use, and then zeros.
+    pub further: [(u64, Role); 10],
+}
 
 /// An operand is its address, its span, its role and whether it is dense.
 const OPERAND_BYTES: usize = 18;

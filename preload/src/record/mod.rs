@@ -20,7 +20,7 @@ use graphwatch_protos::trace::event::Kind;
 pub use cache::Cache;
 pub use guard::{has_recorded, is_inside, thread_exit_key, with_fresh_recorder, with_recorder};
 pub use in_flight::{CallInFlight, InFlight, calls_in_flight};
-pub use library_call::RawCall;
+pub use library_call::{Extent, ProductLayout, RawCall};
 pub use python_stack::{
     Annotated, annotate_python_stacks_with, choose_usual_stacks, intern_python_stack, is_native_program,
 };

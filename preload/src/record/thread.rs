@@ -11,7 +11,7 @@ use super::in_flight::InFlight;
 use super::intern::{self, KernelLayout};
 use super::native_stack::NativeStacks;
 use super::python_stack::{PythonStacks, is_native_program, python_arrived};
-use super::{Cache, RawCall};
+use super::{Cache, ProductLayout, RawCall};
 use crate::settings;
 use crate::sys::loaded::Unloads;
 use crate::sys::{self, now};
@@ -41,6 +41,8 @@ pub struct Thread {
     /// By `CUfunction` or `CUkernel`.
     pub kernels: Cache<KernelLayout>,
     pub library_call: RawCall,
+    /// By the fingerprint of their descriptors.
+    pub products: Cache<ProductLayout>,
     /// The wrappers of library functions, by call site.
     pub library_functions: Cache<usize>,
     pub unloads: Unloads,
@@ -64,6 +66,7 @@ impl Thread {
             contexts: Cache::default(),
             kernels: Cache::default(),
             library_call: RawCall::default(),
+            products: Cache::default(),
             library_functions: Cache::default(),
             unloads: Unloads::default(),
             library_workspace: [0; 3],

@@ -2,6 +2,7 @@
 
 mod accesses;
 mod compiled;
+mod descriptors;
 mod helper;
 mod licence;
 mod recording;

@@ -1,11 +1,10 @@
-//! cuBLASLt's matrix product: `D = epilogue(alpha * op(A) * op(B) + beta * C)`.
+//! Reads a product's descriptors through the library's own queries.
 
 use graphwatch_protos::trace::library_operand::Role;
 
-use super::matrix::{self, DataType, Matrix};
-use super::wrap::{Bound, Status, functions};
-use crate::interpose::Foreign;
-use crate::record::RawCall;
+use crate::cublas::matrix::{DataType, Matrix};
+use crate::cublas::wrap::Status;
+use crate::record::ProductLayout;
 
 /// `cublasLtMatrixLayoutAttribute_t`.
 mod layout {
@@ -40,22 +39,6 @@ mod epilogue {
     pub const IS_BACKWARD: u32 = 8 | 64;
 }
 
-functions! {
-    queries [c"cublasLtMatmulDescGetAttribute", c"cublasLtMatrixLayoutGetAttribute"];
-
-    cublasLtMatmul = () => (
-        handle: u64, descriptor: u64, alpha: *const u8, a: u64, layout_a: u64, b: u64, layout_b: u64, beta: *const u8,
-        c: u64, layout_c: u64, d: u64, layout_d: u64, algorithm: u64, workspace: u64, workspace_bytes: u64, stream: u64
-    ) |thread, bound, _each| {
-        let matrices = [(a, layout_a), (b, layout_b), (c, layout_c), (d, layout_d)];
-        let call = &mut thread.library_call;
-        describe(call, bound, descriptor, matrices, [alpha, beta])?;
-        call.add(matrix::workspace(workspace, workspace_bytes));
-        call.finish(false);
-        Some(())
-    };
-}
-
 /// A descriptor, with the function that reads its attributes.
 struct Descriptor {
     query: unsafe extern "C" fn(u64, u32, *mut u8, usize, &mut usize) -> Status,
@@ -80,7 +63,7 @@ impl Descriptor {
     }
 
     /// `None` for an array of pointers, which is no matrix.
-    fn matrix(&self, address: u64) -> Option<Matrix> {
+    fn matrix(&self) -> Option<Matrix> {
         let (rows, columns) = (self.get(layout::ROWS)?, self.get(layout::COLUMNS)?);
         let (rows, columns) = match self.get::<u32>(layout::ORDER)? {
             0 => (rows, columns),
@@ -94,40 +77,38 @@ impl Descriptor {
         }
         let stride = if batch > 1 { self.get(layout::BATCH_STRIDE)? } else { 0 };
         let (data_type, leading_dimension) = (self.get(layout::TYPE)?, self.get(layout::LEADING_DIMENSION)?);
-        Some(Matrix { address, data_type, rows, columns, leading_dimension, batch, stride })
+        Some(Matrix { address: 0, data_type, rows, columns, leading_dimension, batch, stride })
     }
 }
 
 /// # Safety
-/// The arguments are those of a call of the library that `bound` belongs to.
-unsafe fn describe(
-    call: &mut RawCall,
-    bound: &Bound,
+/// The descriptors are those of a call of the library that has these two queries. C's may be null.
+#[cold]
+pub unsafe fn product_layout(
+    [product_query, layout_query]: [usize; 2],
     descriptor: u64,
-    [a, b, c, d]: [(u64, u64); 4],
-    [alpha, beta]: [*const u8; 2],
-) -> Option<()> {
+    layouts: [u64; 4],
+) -> Option<ProductLayout> {
     // SAFETY: the caller's promise.
-    let descriptor = unsafe { Descriptor::new(bound.queries[0], descriptor) }?;
+    let descriptor = unsafe { Descriptor::new(product_query, descriptor) }?;
     // SAFETY: as above.
-    let matrix = |(address, layout)| unsafe { Descriptor::new(bound.queries[1], layout) }?.matrix(address);
-    let (a, output) = (matrix(a)?, matrix(d)?.operand(Role::Output));
-    call.add([a.operand(Role::Input), matrix(b)?.operand(Role::Input), output]);
-
-    // The modes are: both on the host, two with both on the device, and two with alpha alone on the device.
-    let mode = descriptor.get::<u32>(product::POINTER_MODE)?;
-    let scale_bytes = descriptor.get::<DataType>(product::SCALE_TYPE)?.bytes();
-    // SAFETY: in these modes the library is about to read beta from the host, since there is an output to compute.
-    let beta_is_zero =
-        mode == 3 || (matches!(mode, 0 | 4) && output.span != 0 && unsafe { matrix::is_zero(beta, scale_bytes) });
-    call.add(matrix::at(alpha as u64, Role::Input).filter(|_| mode != 0));
-    call.add(matrix::at(beta as u64, Role::Input).filter(|_| matches!(mode, 1 | 2)));
-    if !beta_is_zero && c.0 != 0 {
-        call.add([matrix(c)?.operand(Role::Input)]);
-    }
+    let matrices = layouts.map(|layout| unsafe { Descriptor::new(layout_query, layout) }?.matrix());
+    let mut product = ProductLayout {
+        extents: matrices.map(|matrix| matrix.map(|matrix| matrix.extent())),
+        pointer_mode: descriptor.get(product::POINTER_MODE)?,
+        scalar_bytes: descriptor.get::<DataType>(product::SCALE_TYPE)?.bytes() as u8,
+        further: [(0, Role::Input); _],
+    };
 
     let flags = descriptor.get::<u32>(product::EPILOGUE)?;
-    let mut add = |attribute, role| call.add(descriptor.get(attribute).and_then(|at| matrix::at(at, role)));
+    let mut vacant = product.further.iter_mut();
+    let mut add = |attribute, role| {
+        if let Some(address) = descriptor.get(attribute).filter(|&address| address != 0)
+            && let Some(place) = vacant.next()
+        {
+            *place = (address, role);
+        }
+    };
     if flags & (epilogue::READS_BIAS | epilogue::WRITES_BIAS_GRADIENT) != 0 {
         add(product::BIAS, if flags & epilogue::READS_BIAS != 0 { Role::Input } else { Role::Output });
     }
@@ -135,9 +116,9 @@ unsafe fn describe(
         add(product::AUXILIARY, if flags & epilogue::IS_BACKWARD != 0 { Role::Input } else { Role::Output });
     }
     // Only narrow types are scaled.
-    if a.data_type.bytes() <= 1 {
+    if matrices[0]?.data_type.bytes() <= 1 {
         product::SCALES.into_iter().for_each(|attribute| add(attribute, Role::Input));
         product::SCALE_OUTPUTS.into_iter().for_each(|attribute| add(attribute, Role::Output));
     }
-    Some(())
+    Some(product)
 }
