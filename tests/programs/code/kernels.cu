@@ -119,7 +119,21 @@ KERNEL searched(float *values, float *counts) {
 }
 // ru
 KERNEL clears(float *flags, float *sum) { if (flags[THREAD]) sum[THREAD] = 0; else atomicAdd(sum, 1); }
+// wk
+KERNEL stored_in_halves(unsigned *out, float *data) { out[0] = (size_t)data, out[3] = (size_t)data >> 32; }
+// rw
+KERNEL shuffled_in_halves(float *in, float *out) {
+  size_t mine = (size_t)(in + THREAD * THREAD);
+  unsigned low = __shfl_xor_sync(~0u, (unsigned)mine, 1), high = __shfl_xor_sync(~0u, (unsigned)(mine >> 32), 1);
+  out[THREAD] = *(float *)((size_t)high << 32 | low);
+}
 
+// ?rw
+KERNEL prints_string(char *name, float *out) { printf("%s\n", name); out[THREAD] = 1; }
+// ?rw
+KERNEL prints_format(char *format, float *out) { printf(format, 1); out[THREAD] = 1; }
+// ?nw
+KERNEL prints_address(char *name, float *out) { printf("%p\n", name); out[THREAD] = 1; }
 // ?ww
 KERNEL by_distance(float *first, float *second) { (first + blockIdx.y * (second - first))[THREAD] = 1; }
 // ?wrs

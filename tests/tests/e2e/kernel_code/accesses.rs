@@ -18,21 +18,35 @@ fn letter(pointer: &Value) -> char {
     }
 }
 
-/// The kernels whose answer is not the one in their comment.
-fn mistakes(recorded: &Finished) -> Vec<String> {
+#[derive(Debug)]
+struct Answer {
+    kernel: String,
+    expected: String,
+    may_be_unresolved: bool,
+    /// The letters, or why the kernel is unresolved.
+    found: Result<String, String>,
+}
+
+fn answers(recorded: &Finished) -> Vec<Answer> {
     let (kernels, nodes) = (kernels(), nodes(recorded, &tool("nvdisasm")));
     assert_eq!(kernels.len(), nodes.len());
-    let mistake = |((name, letters), node): ((String, String), Value)| {
-        let expected = letters.replace(|letter: char| letter == 's' || letter.is_ascii_digit(), "");
-        let found: String = node["pointers"].as_array().unwrap().iter().map(letter).collect();
-        let is_right = if node["unresolved"].is_null() {
-            found == expected.trim_start_matches('?')
-        } else {
-            letters.starts_with('?')
-        };
-        (!is_right).then(|| format!("{name}: {found} ({}), not {expected}", node["unresolved"]))
+    let answer = |((kernel, letters), node): ((String, String), Value)| Answer {
+        kernel,
+        expected: letters.replace(|letter: char| matches!(letter, '?' | 's' | '0'..='9'), ""),
+        may_be_unresolved: letters.starts_with('?'),
+        found: match node["unresolved"].as_str() {
+            Some(reason) => Err(reason.into()),
+            None => Ok(node["pointers"].as_array().unwrap().iter().map(letter).collect()),
+        },
     };
-    kernels.into_iter().zip(nodes).filter_map(mistake).collect()
+    kernels.into_iter().zip(nodes).map(answer).collect()
+}
+
+/// The kernels whose answer is not the one in their comment.
+fn mistakes(recorded: &Finished) -> Vec<String> {
+    let is_right = |it: &Answer| it.found.as_ref().map_or(it.may_be_unresolved, |found| *found == it.expected);
+    let wrong = answers(recorded).into_iter().filter(|answer| !is_right(answer));
+    wrong.map(|it| format!("{}: {:?}, not {}", it.kernel, it.found, it.expected)).collect()
 }
 
 #[test]
@@ -44,6 +58,21 @@ fn every_answer_is_right_on_every_architecture() {
     };
     let all: Vec<_> = [75, 80, 86, 89, 90, 100, 120].into_iter().flat_map(mistakes_on).collect();
     assert!(all.is_empty(), "{all:#?}");
+}
+
+#[test]
+#[ignore = "needs nvcc and nvdisasm in TEST_CUDA_BIN"]
+fn no_answer_is_wrong_in_a_debug_build() {
+    for architecture in [75, 90, 120] {
+        let debug = image(&format!("-cubin -G -arch=sm_{architecture}"));
+        let answers = answers(&launch("heap", architecture, &debug).succeed());
+        // Such a build loads parameters that it does not need, and many of its calls leave a kernel unresolved.
+        for answer in &answers {
+            let is_same = |found: &String| found.replace('-', "n") == answer.expected.replace('-', "n");
+            assert!(answer.found.iter().all(is_same), "sm_{architecture}: {answer:?}");
+        }
+        assert!(answers.iter().any(|it| it.kernel == "stored_in_halves" && it.found.is_ok()), "{answers:#?}");
+    }
 }
 
 #[test]

@@ -184,7 +184,14 @@ impl Step<'_, '_> {
             let (pair, count) = (high << 32 | i128::from(low), if wraps { count % limit } else { count.min(limit) });
             ((if is_left { pair << count } else { pair >> count }) >> if is_high { 32 } else { 0 }) as u32
         });
-        Some(Value::with(inputs[0].scrambled().traits | inputs[2].scrambled().traits).holding(numbers).into())
+        // A shift by a whole word is a move, by which an unoptimized build takes a pointer apart or puts it together.
+        let moved = match (inputs[1].known(), is_left, is_high) {
+            (Some(32), false, false) if is_wide => inputs[2],
+            (Some(32), true, true) if is_wide => inputs[0],
+            _ => Value::default(),
+        };
+        let scrambled = Value::with(inputs[0].scrambled().traits | inputs[2].scrambled().traits);
+        Some(if moved.pointers.is_empty() { scrambled } else { moved }.holding(numbers).into())
     }
 
     pub fn minimum_or_maximum(&mut self) -> Option<Results> {

@@ -4,13 +4,19 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashSet;
 
+use super::Machine;
 use super::constants::PARAMETERS_ADDRESS;
 use super::step::{Results, Step};
 use super::value::{Numbers, Set, Sets, Traits, Value};
 use crate::knowledge::Mode;
-use crate::knowledge::kernels::sass::listing::{Address, Instruction, Modifiers, Source};
+use crate::knowledge::kernels::sass::listing::{Address, Instruction, Modifiers, Register, Source};
 use crate::knowledge::kernels::sass::uses::combine;
 use crate::knowledge::kernels::sass::{PointerUse, Unresolved};
+
+/// The high halves of a function's first two arguments.
+const ARGUMENTS: [Register; 2] = [Register(5), Register(7)];
+/// The registers in which a function returns its result.
+const RETURNED: [Register; 2] = [Register(4), Register(5)];
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Access {
@@ -23,6 +29,8 @@ enum Access {
 pub struct Accesses {
     seen: FxHashSet<(Set, Access)>,
     has_unknown_address: bool,
+    /// The pointers that `printf` and its like may be given.
+    passed_on: Set,
     /// The parameters are read at an offset that is not known.
     pub has_unknown_index: bool,
 }
@@ -55,6 +63,14 @@ impl Accesses {
                     Access::Stored => used.is_stored = true,
                 }
             }
+        }
+        // Only the format tells a string that is read from an address that is printed.
+        if sets
+            .get(self.passed_on)
+            .iter()
+            .any(|&it| all.get(&(it as usize)).is_none_or(|(used, _)| used.mode.is_none()))
+        {
+            return Err(Unresolved::PassedOn);
         }
         let judge = |(offset, (used, unmerged)): (usize, (PointerUse, Option<Mode>))| {
             (offset, PointerUse { is_ambiguous: used.mode == Some(Mode::Update) && unmerged != used.mode, ..used })
@@ -155,6 +171,19 @@ impl<'a> Step<'a, '_> {
         Some(Results::default())
     }
 
+    /// `printf`, `assert`, `malloc` or `free`. The second argument of `printf` points to the others, on the stack.
+    pub fn call_driver(&mut self) -> Results {
+        let [first, second] = ARGUMENTS.map(|register| self.state.read(register, self.guard));
+        let on_stack = if second.traits.contains(Traits::WINDOW) { self.all_on_stack() } else { Value::default() };
+        let Machine { sets, accesses, .. } = self.machine;
+        let passed = sets.union(first.pointers, on_stack.pointers);
+        accesses.passed_on = sets.union(accesses.passed_on, passed);
+        for register in RETURNED {
+            self.state.write(register, Value::with(Traits::OPAQUE), self.guard, sets);
+        }
+        Results::default()
+    }
+
     fn store_in_shared(&mut self, value: Value) {
         // Any loaded data might be a table's entry, but that is likely only of what may also be a pointer.
         let is_data = !value.tables.is_empty() && value.pointers.is_empty();
@@ -196,12 +225,16 @@ impl<'a> Step<'a, '_> {
         self.machine.steps += self.state.stack.len() as u64 / 4;
     }
 
-    /// An array of pointers may have leftovers past its end, so one that is picked by an unknown index is not followed.
-    fn anything_on_stack(&mut self) -> Value {
+    fn all_on_stack(&mut self) -> Value {
         let sets = &mut self.machine.sets;
         self.machine.steps += self.state.stack.len() as u64 / 4;
-        let all = self.state.stack.values().fold(self.state.elsewhere_on_stack, |all, &one| sets.either(all, one));
-        if sets.get(all.pointers).len() > 1 {
+        self.state.stack.values().fold(self.state.elsewhere_on_stack, |all, &one| sets.either(all, one))
+    }
+
+    /// An array of pointers may have leftovers past its end, so one that is picked by an unknown index is not followed.
+    fn anything_on_stack(&mut self) -> Value {
+        let all = self.all_on_stack();
+        if self.machine.sets.get(all.pointers).len() > 1 {
             Value::with(all.scrambled().traits | Traits::FROM_STACK)
         } else {
             Value { traits: all.traits | Traits::MERGED, ..all }

@@ -7,10 +7,7 @@ use super::state::{Guard, State};
 use super::value::{Numbers, Traits, Value};
 use crate::knowledge::Mode;
 use crate::knowledge::kernels::sass::Unresolved;
-use crate::knowledge::kernels::sass::listing::{Instruction, Opcode, Operand, Register, Sign, Source};
-
-/// The registers in which a function returns its result.
-const RETURNED: [Register; 2] = [Register(4), Register(5)];
+use crate::knowledge::kernels::sass::listing::{Instruction, Opcode, Operand, Sign, Source};
 
 /// What an instruction gives. The last word stands for all further ones, and predicates that are missing are unknown.
 #[derive(Default)]
@@ -100,12 +97,7 @@ impl Step<'_, '_> {
             Opcode::Tensor(mode) => self.copy_tensor(mode),
             Opcode::Local(mode) => self.access_stack(mode),
             Opcode::Shared(mode) => self.access_shared(mode),
-            Opcode::ExternalCall => {
-                for register in RETURNED {
-                    self.state.write(register, Value::with(Traits::OPAQUE), self.guard, &mut self.machine.sets);
-                }
-                Some(Results::default())
-            }
+            Opcode::ExternalCall => Some(self.call_driver()),
             Opcode::Compute | Opcode::VoteAny => Some(self.scramble().into()),
             _ => None,
         }
