@@ -29,8 +29,8 @@ static void new_descriptors(int leftovers) {
 static CUstream stream;
 
 static void multiply(CUdeviceptr a, CUdeviceptr b, float beta, CUdeviceptr c, CUdeviceptr d) {
-  CHECK(cublasLtMatmul(NULL, product, &(float){1}, a, input, b, input, &beta, c, c ? output : NULL, d, output, NULL, 0, 0,
-                       stream));
+  CHECK(cublasLtMatmul(NULL, product, &(float){1}, a, input, b, input, &beta, c, c ? output : NULL, d, output, NULL,
+                       0, 0, stream));
 }
 
 int main(void) {
@@ -64,5 +64,10 @@ int main(void) {
   multiply(a, b, 0, 0, d);
   input->type = FP8, product->scale_a = e;
   multiply(a, b, 0, 0, d);
+
+  new_descriptors(0);
+  product = new_room(OLD_PRODUCT_BYTES, 0);
+  CHECK(cublasLtMatmulDescInit_internal(product, OLD_PRODUCT_BYTES, 68, FLOAT));
+  multiply(a, b, 0, 0, e);
   CHECK(cuGraphLaunch(finish_capture(stream), stream));
 }

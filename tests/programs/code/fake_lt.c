@@ -7,16 +7,17 @@ static void clear(void *descriptor, size_t room) {
   if (getenv("CLEARS_ROOM")) memset(descriptor, 0, room);
 }
 
-int cublasLtMatrixLayoutInit_internal(Layout *it, size_t room, int type, uint64_t rows, uint64_t columns, int64_t leading) {
+int cublasLtMatrixLayoutInit_internal(Layout *it, size_t room, int type, uint64_t rows, uint64_t columns, int64_t ld) {
   clear(it, room);
-  it->type = type, it->rows = rows, it->columns = columns, it->leading_dimension = leading;
+  it->type = type, it->rows = rows, it->columns = columns, it->leading_dimension = ld;
   it->order = 0, it->batch = 1, it->stride = 0;
   return 0;
 }
 
 int cublasLtMatmulDescInit_internal(Product *it, size_t room, int compute_type, int scale_type) {
   clear(it, room);
-  it->scale_type = scale_type, it->pointer_mode = 0, it->epilogue = 1, it->bias = it->scale_a = 0;
+  it->scale_type = scale_type, it->pointer_mode = 0, it->epilogue = 1, it->bias = 0;
+  if ((it->has_scales = room > OLD_PRODUCT_BYTES)) it->scale_a = 0;
   return 0;
 }
 
@@ -41,6 +42,7 @@ int cublasLtMatmulDescGetAttribute(Product *it, int attribute, void *value, size
   ANSWER(2, pointer_mode);
   ANSWER(7, epilogue);
   ANSWER(8, bias);
+  if (!it->has_scales) return 7;
   ANSWER(17, scale_a);
   return 7;
 }
@@ -50,6 +52,6 @@ int cublasLtMatmul(void *handle, Product *product, const void *alpha, CUdevicept
                    void *algorithm, CUdeviceptr workspace, size_t workspace_bytes, CUstream stream) {
   static CUfunction kernel;
   if (!kernel) kernel = load_function(PTX_HEADER ".entry product(.param .align 8 .b8 all[96]){ret;}\n", "product");
-  CUdeviceptr pointers[12] = {a, b, c, d, product->bias, product->scale_a};
+  CUdeviceptr pointers[12] = {a, b, c, d, product->bias, product->has_scales ? product->scale_a : 0};
   return cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, stream, (void *[]){pointers}, NULL);
 }

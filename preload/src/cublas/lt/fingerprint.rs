@@ -3,6 +3,9 @@
 //! A descriptor may be set up in the caller's own memory and never destroyed, so those bytes are all of its state. Every
 //! attribute has a default, so its bytes are among those that setting up writes. The others hold leftovers, or lie past
 //! the allocation. Their places differ between versions of the library.
+//!
+//! A program that was built with an older header has shorter descriptors, which lack the newer attributes at the end.
+//! Its fingerprints then cover bytes behind them too, which can only make equal descriptors look different.
 
 use std::hash::Hasher;
 
@@ -13,6 +16,7 @@ use crate::cublas::wrap::Status;
 
 /// Twice the size of the largest descriptor in CUDA 13.
 const WORDS: usize = 64;
+const SMALLEST_PAGE_BYTES: usize = 4096;
 const COMPUTE_32F: u32 = 68;
 
 /// The bytes that are in use in one kind of descriptor.
@@ -34,17 +38,23 @@ impl Mask {
         (length < WORDS).then_some(Self { length, words })
     }
 
+    /// `None` near the end of a page, since a descriptor may be short and the next page unmapped.
+    ///
     /// # Safety
     /// `descriptor` is null, or one of this kind.
     #[inline]
-    unsafe fn hash(&self, descriptor: u64, hasher: &mut FxHasher) {
+    unsafe fn hash(&self, descriptor: u64, hasher: &mut FxHasher) -> Option<()> {
         let length = if descriptor == 0 { 0 } else { self.length };
+        if descriptor as usize % SMALLEST_PAGE_BYTES + 8 * length > SMALLEST_PAGE_BYTES {
+            return None;
+        }
         hasher.write_usize(length);
         for (index, mask) in self.words[..length].iter().enumerate() {
-            // SAFETY: the header declares a descriptor as an array of words, and the library has written to this one or a
-            // later one. The read is volatile because the word may have padding.
+            // SAFETY: the header declares a descriptor as an array of words, and this one is on the page of the first.
+            // The read is volatile because the word may be uninitialized, or belong to something else.
             hasher.write_u64(unsafe { (descriptor as *const u64).add(index).read_volatile() } & mask);
         }
+        Some(())
     }
 }
 
@@ -75,13 +85,13 @@ impl Masks {
     /// # Safety
     /// Each descriptor is null, or one that this library has set up.
     #[inline]
-    pub unsafe fn fingerprint(&self, product: u64, layouts: [u64; 4]) -> u64 {
+    pub unsafe fn fingerprint(&self, product: u64, layouts: [u64; 4]) -> Option<u64> {
         let mut hasher = FxHasher::default();
         // SAFETY: the caller's promise.
         unsafe {
-            self.product.hash(product, &mut hasher);
-            layouts.into_iter().for_each(|layout| self.layout.hash(layout, &mut hasher));
+            self.product.hash(product, &mut hasher)?;
+            layouts.into_iter().try_for_each(|layout| self.layout.hash(layout, &mut hasher))?;
         }
-        hasher.finish()
+        Some(hasher.finish())
     }
 }

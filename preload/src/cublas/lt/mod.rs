@@ -44,7 +44,8 @@ unsafe fn layout_of(thread: &mut Thread, bound: &Bound, descriptor: u64, layouts
     // SAFETY: these are the functions that the table names.
     let masks = MASKS[bound.slot].get_or_init(|| unsafe { Masks::learn(product_init, layout_init) });
     // SAFETY: the caller's promise.
-    let key = masks.as_ref().map(|masks| unsafe { masks.fingerprint(descriptor, layouts) } ^ bound.real as u64);
+    let key =
+        masks.as_ref().and_then(|masks| Some(unsafe { masks.fingerprint(descriptor, layouts) }? ^ bound.real as u64));
     let known = key.and_then(|key| thread.products.get(key, 0));
     thread.products.prefetch_next();
     known.or_else(|| {

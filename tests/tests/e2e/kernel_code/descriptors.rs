@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::compiled::nodes;
 
 /// For each node: its buffers by letter, with their modes and extents.
-const OPERANDS: [&str; 7] = [
+const OPERANDS: [&str; 8] = [
     "a read 64, b read 64, d written 128",
     "b read 64, c read 64, d read 128, e written 128",
     "a read 64, b read 64, d written 256",
@@ -16,6 +16,7 @@ const OPERANDS: [&str; 7] = [
     "a read 64, b read 64, d written 128, e read null",
     "a read 64, b read 64, d written 128, f read null",
     "a read 16, b read 16, d written 128, e read null, f read null",
+    "a read 64, b read 64, e written 128",
 ];
 
 fn program() -> Run {

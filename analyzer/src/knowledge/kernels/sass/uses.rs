@@ -21,8 +21,8 @@ pub enum Unresolved {
     IndirectCall,
     #[error("it uses an address that does not come from its parameters")]
     UnknownAddress,
-    #[error("it passes a pointer to printf or free, and does not access it itself")]
-    PassedOn,
+    #[error("it may pass printf a pointer that it does not access itself")]
+    Printed,
     #[error("following its code took too long")]
     TooLong,
 }

@@ -29,8 +29,8 @@ enum Access {
 pub struct Accesses {
     seen: FxHashSet<(Set, Access)>,
     has_unknown_address: bool,
-    /// The pointers that `printf` and its like may be given.
-    passed_on: Set,
+    /// The pointers that `printf` may be given.
+    printed: Set,
     /// The parameters are read at an offset that is not known.
     pub has_unknown_index: bool,
 }
@@ -65,12 +65,9 @@ impl Accesses {
             }
         }
         // Only the format tells a string that is read from an address that is printed.
-        if sets
-            .get(self.passed_on)
-            .iter()
-            .any(|&it| all.get(&(it as usize)).is_none_or(|(used, _)| used.mode.is_none()))
+        if sets.get(self.printed).iter().any(|&it| all.get(&(it as usize)).is_none_or(|(used, _)| used.mode.is_none()))
         {
-            return Err(Unresolved::PassedOn);
+            return Err(Unresolved::Printed);
         }
         let judge = |(offset, (used, unmerged)): (usize, (PointerUse, Option<Mode>))| {
             (offset, PointerUse { is_ambiguous: used.mode == Some(Mode::Update) && unmerged != used.mode, ..used })
@@ -171,15 +168,17 @@ impl<'a> Step<'a, '_> {
         Some(Results::default())
     }
 
-    /// `printf`, `assert`, `malloc` or `free`. The second argument of `printf` points to the others, on the stack.
+    /// Of the driver's functions, `printf` is the one whose second argument is on the stack. It holds all further ones.
     pub fn call_driver(&mut self) -> Results {
         let [first, second] = ARGUMENTS.map(|register| self.state.read(register, self.guard));
-        let on_stack = if second.traits.contains(Traits::WINDOW) { self.all_on_stack() } else { Value::default() };
-        let Machine { sets, accesses, .. } = self.machine;
-        let passed = sets.union(first.pointers, on_stack.pointers);
-        accesses.passed_on = sets.union(accesses.passed_on, passed);
+        if second.traits.contains(Traits::WINDOW) {
+            let others = self.all_on_stack();
+            let Machine { sets, accesses, .. } = self.machine;
+            let printed = sets.union(first.pointers, others.pointers);
+            accesses.printed = sets.union(accesses.printed, printed);
+        }
         for register in RETURNED {
-            self.state.write(register, Value::with(Traits::OPAQUE), self.guard, sets);
+            self.state.write(register, Value::with(Traits::OPAQUE), self.guard, &mut self.machine.sets);
         }
         Results::default()
     }
