@@ -77,9 +77,10 @@ WATCHERS = {
 
 
 class Worker:
-    def __init__(self, watcher, binaries, trace, script):
+    def __init__(self, watcher, binaries, trace, script, trains=True):
         self.watcher, self.trace = watcher, trace
         environment = os.environ | watcher.settings | {"TMPDIR": str(Path(trace).parent)}
+        environment["NO_TRAINING"] = "" if trains else "1"
         if watcher.preloaded:
             environment |= {"LD_PRELOAD": str(binaries / "libgraphwatch.so"), "GRAPHWATCH_OUTPUT": str(trace)}
         command = [sys.executable, HERE / script, *watcher.peer.split()]
@@ -97,11 +98,11 @@ class Worker:
 
 @dataclass
 class Figures:
-    """One workload's. The tables are by the watcher's label."""
+    """One workload's. The tables are by the watcher's label, and `ratios` then by process."""
 
     workload: Workload
     bare_times: list[float] = field(default_factory=list)
-    ratios: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
+    ratios: dict[str, dict[Worker, list[float]]] = field(default_factory=lambda: defaultdict(dict))
     added_bytes: dict[str, float] = field(default_factory=dict)
 
 
@@ -109,8 +110,8 @@ def median_of(watcher, values):
     return statistics.median(value for worker, value in values.items() if worker.watcher is watcher)
 
 
-def measure(workers, name, rounds):
-    figures, order = Figures(TIMED[name]), random.Random(0)
+def measure(workers, name, rounds, figures):
+    order = random.Random(len(figures.bare_times))
     print(f"timing: {figures.workload.label}", file=sys.stderr)
     takers, turns = [worker for worker in workers if name in worker.watcher.workloads], figures.workload.turns
     for _ in range(math.ceil(rounds * figures.workload.timings)):
@@ -120,19 +121,22 @@ def measure(workers, name, rounds):
                 times[worker] += worker.ask(name) / turns
         figures.bare_times.append(median_of(WATCHERS["bare"], times))
         for worker, time in times.items():
-            figures.ratios[worker.watcher.label].append(time / figures.bare_times[-1])
+            figures.ratios[worker.watcher.label].setdefault(worker, []).append(time / figures.bare_times[-1])
     # Only among the takers: a workload leaves memory behind in the bare processes too.
     resident = {worker: worker.ask("totals")["resident"] for worker in takers}
     for watcher in (worker.watcher for worker in takers):
         figures.added_bytes[watcher.label] = median_of(watcher, resident) - median_of(WATCHERS["bare"], resident)
-    return figures
 
 
-def spread(ratios):
+def spread(by_process: dict[Worker, list[float]]) -> str:
+    """The error is that between processes, since each tends to keep its speed from round to round."""
+    ratios = [ratio for own in by_process.values() for ratio in own]
     if len(ratios) < 2:
         return f"{ratios[0]:.3f}" if ratios else ""
     low, median, high = statistics.quantiles(ratios, n=4, method="inclusive")
-    return f"{median:.3f} ({low:.2f}-{high:.2f})"
+    medians = [statistics.median(own) for own in by_process.values()]
+    error = f" +-{statistics.stdev(medians) / math.sqrt(len(medians)):.3f}" if len(medians) > 1 else ""
+    return f"{median:.3f}{error} ({low:.2f}-{high:.2f})"
 
 
 def print_table(watchers, columns):
@@ -162,32 +166,43 @@ def trace_is_whole(worker, totals, kernels_in_a_step, binaries):
     return whole and seen["launches"] >= launches and replays_match
 
 
-def run(options, folder, script):
-    """Returns the labels of the watchers that did not record everything."""
-    binaries = options.bin.resolve()
-    names = [name for name in TIMED if name in options.workloads and TIMED[name].script == script]
-    watchers = [watcher for name, watcher in WATCHERS.items() if name == "bare" or name in options.watchers]
-    watchers = [watcher for watcher in watchers if set(names) & set(watcher.workloads)]
-    copies = [watcher for watcher in watchers for _ in range(options.processes)]
-    workers = [Worker(watcher, binaries, folder / f"{script}{at}.pb", script) for at, watcher in enumerate(copies)]
+def run_once(options, watchers, columns, folder, script):
+    """Adds the timings of new processes to `columns`. Returns the GPU's name, and the labels of those that failed."""
+    binaries, trains = options.bin.resolve(), "train_step" in columns
+    # Interleaved, so that no watcher has the processes that came first to the GPU and to memory.
+    workers = [
+        Worker(watcher, binaries, folder / f"{at}.pb", script, trains)
+        for at, watcher in enumerate(watchers * options.processes)
+    ]
     for worker in workers:
         worker.ask("warm_up")
-
-    columns = [measure(workers, name, options.rounds) for name in names]
+    for name, figures in columns.items():
+        measure(workers, name, options.rounds, figures)
     totals = {worker: defaultdict(int, worker.ask("totals")) for worker in workers}
-    print(
-        f"{totals[workers[0]]['gpu']}; {options.rounds} rounds of {options.processes} processes; median (quartiles)\n"
-    )
-    print_table(watchers, columns)
 
-    kernels_in_a_step = 0 if script == VLLM else workers[0].ask("kernels_in_a_train_step")
+    kernels_in_a_step = workers[0].ask("kernels_in_a_train_step") if trains else 0
     for worker in workers:
         worker.process.stdin.close()
     failed = [worker.watcher.label for worker in workers if worker.process.wait() != 0]
-    print()
     for worker in workers:
         if worker.watcher.preloaded and not trace_is_whole(worker, totals[worker], kernels_in_a_step, binaries):
             failed.append(worker.watcher.label)
+    return totals[workers[0]]["gpu"], failed
+
+
+def run(options, script):
+    """Returns the labels of the watchers that did not record everything."""
+    columns = {name: Figures(it) for name, it in TIMED.items() if name in options.workloads and it.script == script}
+    watchers = [watcher for name, watcher in WATCHERS.items() if name == "bare" or name in options.watchers]
+    watchers = [watcher for watcher in watchers if set(columns) & set(watcher.workloads)]
+    failed = []
+    for _ in range(options.starts):
+        with tempfile.TemporaryDirectory() as folder:
+            gpu, failures = run_once(options, watchers, columns, Path(folder), script)
+        failed += failures
+    print(f"\n{gpu}; {options.rounds} rounds of {options.starts} times {options.processes} processes")
+    print("median +-standard error between processes (quartiles)\n")
+    print_table(watchers, list(columns.values()))
     return failed
 
 
@@ -198,15 +213,17 @@ def main():
     parser.add_argument(
         "--processes", type=int, default=3, help="for each watcher; each needs up to 5 GiB of GPU memory"
     )
+    parser.add_argument("--starts", type=int, default=1, help="how often to start over with new processes")
     parser.add_argument("--watchers", nargs="+", choices=WATCHERS, default=list(WATCHERS), help="bare always runs")
     parser.add_argument("--workloads", nargs="+", choices=TIMED, default=list(TIMED))
     options = parser.parse_args()
+    if min(options.rounds, options.processes, options.starts) < 1:
+        parser.error("--rounds, --processes and --starts must be at least 1")
     scripts = list(dict.fromkeys(workload.script for name, workload in TIMED.items() if name in options.workloads))
     if VLLM in scripts and not importlib.util.find_spec("vllm"):
         print("skipped: the vLLM workloads, since vllm is not installed")
         scripts.remove(VLLM)
-    with tempfile.TemporaryDirectory() as folder:
-        failed = [label for script in scripts for label in run(options, Path(folder), script)]
+    failed = [label for script in scripts for label in run(options, script)]
     return f"these did not record everything, so their figures do not count: {', '.join(failed)}" if failed else 0
 
 

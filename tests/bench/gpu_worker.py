@@ -1,6 +1,8 @@
 """One watched process of the GPU benchmark. Reads a command a line from stdin and answers each with a line of JSON.
 
 usage: gpu_worker.py [PEER]
+
+With NO_TRAINING=1 it starts much sooner, and is not to be asked for training steps.
 """
 
 import ctypes
@@ -22,6 +24,7 @@ from torch.profiler import ProfilerActivity, profile
 STACK_DEPTH = 30  # real programs call the driver from deep Python stacks
 CAPTURES = 200
 CAPTURES_IN_A_TURN = 20
+TRAINS = not os.environ.get("NO_TRAINING")
 
 
 class CuptiGraphTracing:
@@ -136,7 +139,12 @@ class Workloads(Commands):
         self.layer_server = Server(lambda size: first.linear2(gelu(first.linear1(first.norm2(tokens[:size])))))
         self.unshared_server = Server(self.layer_server.forward, new_pool=lambda: None)
         self.model_server = Server(lambda size: self.model(self.batch.view(-1, 8, 768)[:size]))
-        self._train(rows=1)  # loads the libraries now, while the other workers load theirs
+        # This loads the libraries now, while the other workers load theirs.
+        if TRAINS:
+            self._train(rows=1)
+        else:
+            for _ in range(CAPTURES // CAPTURES_IN_A_TURN):
+                self.capture_layer()
 
     def _time(self, kind, step, calls, warm_up=1):
         def loop():
@@ -193,7 +201,9 @@ class Workloads(Commands):
             return self._capture(self.model_server)
 
     def warm_up(self) -> None:
-        for command in (self.train_step, self.tiny_op, self.replay, self.pin):
+        if TRAINS:
+            self.train_step()
+        for command in (self.tiny_op, self.replay, self.pin):
             command()
 
     def kernels_in_a_train_step(self):
